@@ -1,0 +1,103 @@
+// ptx/prelude.h: the target lines and the macros that every kernel shares. The build defines ARCH.
+// A macro's own registers end in an underscore, and differ from those of the macros it uses.
+#pragma once
+
+#if ARCH == 120
+.version 8.8
+.target sm_120f
+#elif ARCH == 90
+.version 8.0
+.target sm_90
+#elif ARCH == 89
+.version 8.1
+.target sm_89
+#else
+.version 7.1
+.target sm_80
+#endif
+.address_size 64
+
+// An argument list becomes the parameters, and registers of the same names.
+#define ptr u64
+#define PARAM(type, name)  , .param .type name##_arg
+#define LOAD(type, name)   .reg .type name; ld.param.type name, [name##_arg];
+#define REST_(first, ...)  __VA_ARGS__
+#define REST(...)          REST_(__VA_ARGS__) // Drops the leading comma.
+#define KERNEL(name, ARGS) .visible .entry name(REST(ARGS(PARAM)))
+
+// For indexing registers. A macro cannot expand inside itself, so nested repeats differ in count.
+#define REP2(M, ...) M(0, __VA_ARGS__) M(1, __VA_ARGS__)
+#define REP4(M, ...) M(0, __VA_ARGS__) M(1, __VA_ARGS__) M(2, __VA_ARGS__) M(3, __VA_ARGS__)
+#define REP8(M, ...)                                                        \
+    M(0, __VA_ARGS__) M(1, __VA_ARGS__) M(2, __VA_ARGS__) M(3, __VA_ARGS__) \
+    M(4, __VA_ARGS__) M(5, __VA_ARGS__) M(6, __VA_ARGS__) M(7, __VA_ARGS__)
+
+// Branches on a constant expression of $SHAPE values; the assembler drops the dead side.
+#define SKIP_UNLESS(condition, label) { \
+    .reg .pred skip_;                   \
+    setp.eq.u32 skip_, (condition), 0;  \
+    @skip_ bra  label; }
+
+// From sm_90 on, a kernel starts while earlier ones still run. It may read weights, the Step and
+// state left by earlier runs at once; it must pass AWAIT_INPUTS before it reads anything else or
+// writes at all. Only weights may be read with ld.global.nc.
+#if ARCH >= 90
+#define RELEASE_NEXT_KERNEL griddepcontrol.launch_dependents;
+#define AWAIT_INPUTS        griddepcontrol.wait;
+#else
+#define RELEASE_NEXT_KERNEL
+#define AWAIT_INPUTS
+#endif
+
+// Every lane ends with the result over the warp. All 32 lanes must be here.
+#define WARP_SUM(v) WARP_FOLD(add, v)
+#define WARP_MAX(v) WARP_FOLD(max, v)
+#define WARP_FOLD(op, v) FOLD(op, v, 16) FOLD(op, v, 8) FOLD(op, v, 4) FOLD(op, v, 2) FOLD(op, v, 1)
+#define FOLD(op, v, distance) {                   \
+    .reg .f32 far_;                               \
+    shfl.sync.bfly.b32 far_, v, distance, 31, -1; \
+    op.f32             v, v, far_; }
+
+#define LOG2_E 0f3FB8AA3B
+#define LN_2 0f3F317218
+#define MINUS_INFINITY 0fFF800000
+
+// In these, `y` may be `x`.
+#define EXP(y, x) { mul.f32 y, x, LOG2_E; ex2.approx.ftz.f32 y, y; }
+#define SIGMOID(y, x) {           \
+    neg.f32            y, x;      \
+    EXP(y, y)                     \
+    add.f32            y, y, 1.0; \
+    rcp.approx.ftz.f32 y, y; }
+#define SILU(y, x) {       \
+    .reg .f32 sigmoid_;    \
+    SIGMOID(sigmoid_, x)   \
+    mul.f32 y, x, sigmoid_; }
+
+// y = 1 / sqrt(squares / count + epsilon), for an integer `count`.
+#define INVERSE_RMS(y, squares, count, epsilon) { \
+    .reg .f32 count_;                             \
+    cvt.rn.f32.u32       count_, count;           \
+    div.rn.f32           y, squares, count_;      \
+    add.f32              y, y, epsilon;           \
+    rsqrt.approx.ftz.f32 y, y; }
+
+// The f32 values of a word's low and high bf16.
+#define BF16X2_TO_F32(low, high, word) { \
+    shl.b32 low, word, 16;               \
+    and.b32 high, word, 0xFFFF0000; }
+#define BF16X2_FROM_F32(word, low, high) cvt.rn.bf16x2.f32 word, high, low;
+
+#if ARCH >= 90
+#define BF16X2_MUL(product, a, b) mul.rn.bf16x2 product, a, b;
+#else
+#define BF16X2_MUL(product, a, b) {  \
+    .reg .b32 minus_zero_;           \
+    mov.b32 minus_zero_, 0x80008000; \
+    fma.rn.bf16x2 product, a, b, minus_zero_; }
+#endif
+
+// d##0..3 += A B, for a 16 x 16 A and a 16 x 8 B of bf16.
+#define MMA_BF16(d, a0, a1, a2, a3, b0, b1)                                          \
+    mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {d##0, d##1, d##2, d##3}, \
+        {a0, a1, a2, a3}, {b0, b1}, {d##0, d##1, d##2, d##3};

@@ -1,0 +1,51 @@
+#include "rt/base/base.h"
+#include "rt/base/os.h"
+
+Arena arena_reserve(u64 bytes)
+{
+    Error err;
+    u8 *start = os_map(bytes, &err);
+    if (!start) {
+        log_line("nibble: %s", err.message);
+        os_exit(1);
+    }
+    return (Arena){start, start + bytes};
+}
+
+static void *arena_take(Arena *arena, u64 item_bytes, u64 count, u64 alignment)
+{
+    u64 padding = -(uintptr_t)arena->next & (alignment - 1);
+    u64 room = (u64)(arena->end - arena->next);
+    u64 bytes;
+    if (__builtin_mul_overflow(item_bytes, count, &bytes) || padding > room ||
+        bytes > room - padding)
+        return NULL;
+    u8 *start = arena->next + padding;
+    arena->next = start + bytes;
+    return start;
+}
+
+Arena arena_split(Arena *parent, u64 bytes)
+{
+    u8 *start = arena_take(parent, 1, bytes, 64);
+    ASSERT(start);
+    return (Arena){start, start + bytes};
+}
+
+void *arena_try_push(Arena *arena, u64 item_bytes, u64 count, u64 alignment, Error *err)
+{
+    void *start = arena_take(arena, item_bytes, count, alignment);
+    if (!start) {
+        error_set(err, ERR_MEMORY,
+                  "the input needs more memory than is set aside for it; use less");
+        return NULL;
+    }
+    return memset(start, 0, item_bytes * count);
+}
+
+void *arena_push(Arena *arena, u64 item_bytes, u64 count, u64 alignment)
+{
+    void *start = arena_take(arena, item_bytes, count, alignment);
+    ASSERT(start);
+    return memset(start, 0, item_bytes * count);
+}

@@ -1,0 +1,67 @@
+// rt/base/minifloat.h: the narrow floating-point formats. Rounding is to nearest, ties to even.
+#pragma once
+#include "rt/base/base.h"
+
+typedef u16 bf16;
+
+static inline f32 f32_from_bits(u32 bits)
+{
+    f32 value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline u32 f32_bits(f32 value)
+{
+    u32 bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline f32 bf16_to_f32(bf16 code)
+{
+    return f32_from_bits((u32)code << 16);
+}
+
+static inline bf16 bf16_from_f32(f32 value)
+{
+    u32 bits = f32_bits(value);
+    if (__builtin_isnan(value))
+        return (bf16)(bits >> 16 | 0x40);
+    return (bf16)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+static inline f32 f16_to_f32(u16 code)
+{
+    u32 sign = (u32)(code & 0x8000) << 16;
+    u32 magnitude = (u32)(code & 0x7FFF) << 13;
+    if ((code & 0x7C00) == 0x7C00)
+        return f32_from_bits(sign | 0x7F800000 | magnitude);
+    return f32_from_bits(sign | magnitude) * 0x1p112f;
+}
+
+static inline f32 e4m3_to_f32(u8 code)
+{
+    u32 exponent = code >> 3 & 15;
+    u32 mantissa = code & 7;
+    if ((code & 0x7F) == 0x7F)
+        return __builtin_nanf("");
+    f32 magnitude =
+        exponent ? f32_from_bits((exponent + 120) << 23 | mantissa << 20) : (f32)mantissa * 0x1p-9f;
+    return code & 0x80 ? -magnitude : magnitude;
+}
+
+// Reads the low four bits.
+static inline f32 e2m1_to_f32(u8 code)
+{
+    static const f32 values[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
+                                   -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+    return values[code & 15];
+}
+
+static inline f32 e8m0_to_f32(u8 code)
+{
+    if (code == 0xFF)
+        return __builtin_nanf("");
+    return code ? f32_from_bits((u32)code << 23) : 0x1p-127f;
+}

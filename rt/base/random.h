@@ -1,0 +1,21 @@
+// rt/base/random.h: a small seeded generator (SplitMix64). Not for secrets.
+#pragma once
+#include "rt/base/base.h"
+
+typedef struct {
+    u64 state; // The seed, at first.
+} Random;
+
+static inline u64 random_next(Random *random)
+{
+    u64 bits = random->state += 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+// Uniform in [0, 1).
+static inline f64 random_unit(Random *random)
+{
+    return (f64)(random_next(random) >> 11) * 0x1p-53;
+}

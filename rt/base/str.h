@@ -1,0 +1,40 @@
+// rt/base/str.h: counted strings, and a builder for them.
+#pragma once
+#include "rt/base/base.h"
+
+// Borrows its bytes, which need not end in NUL.
+typedef struct {
+    const char *at;
+    u64 length;
+} Str;
+
+#define S(literal) ((Str){"" literal, sizeof(literal) - 1})
+#define STR_ARG(str) (int)(str).length, (str).at // For "%.*s".
+
+Str str_from_c(const char *text);
+Str str_slice(Str str, u64 begin, u64 end);
+bool str_equal(Str a, Str b);
+bool str_starts_with(Str str, Str prefix);
+bool str_ends_with(Str str, Str suffix);
+// The offset of the first `wanted` at or after `from`, or -1.
+i64 str_find(Str str, Str wanted, u64 from);
+// Decimal digits alone; false for anything else, and on overflow.
+MUST_USE bool str_to_u64(Str digits, u64 *value);
+// The result is followed by a NUL, so `.at` is a C string. For text of a bounded length.
+PRINTF_LIKE(2, 3) Str str_format(Arena *arena, const char *format, ...);
+
+// Grows in place while it is the arena's last allocation, and by doubling otherwise. A full arena
+// is remembered and reported once, by text_finish.
+typedef struct {
+    Arena *arena;
+    char *at;
+    u64 length;
+    u64 capacity;
+    bool overflowed;
+} Text;
+
+void text_append(Text *text, Str str);
+void text_append_char(Text *text, char byte);
+PRINTF_LIKE(2, 3) void text_format(Text *text, const char *format, ...);
+// The result is followed by a NUL.
+MUST_USE bool text_finish(Text *text, Str *out, Error *err);

@@ -1,0 +1,116 @@
+// rt/engine/engine.h: a loaded model that generates tokens, one sequence at a time. The thread
+// that opens an engine is the one that uses it.
+#pragma once
+#include "rt/load/loader.h"
+
+typedef struct Engine Engine;
+
+typedef enum {
+    DEVICE_AUTO, // The GPU; if none is usable, says why in one line and takes the CPU.
+    DEVICE_CUDA,
+    DEVICE_CPU,
+} Device;
+
+// Zero means automatic.
+typedef struct {
+    const char *folder; // From loader_find_folder.
+    bool seeded;        // See LoaderOptions.
+    Device device;
+    u32 gpu;
+    const char *ptx_target; // See CudaOptions.
+    u32 threads;
+    u32 context;        // In tokens.
+    u32 prefill_tokens; // Of one chunk.
+    bool has_cache_slots;
+    u32 cache_slots;
+    u64 vram_bytes; // A cap on all that we allocate there.
+    Progress progress;
+} EngineOptions;
+
+typedef struct {
+    const char *architecture;
+    const char *device; // For people.
+    u32 vocabulary;     // Rows of the output layer.
+    u32 hidden;
+    u32 context; // Prompt and answer together.
+    u32 cache_slots;
+    u32 expert_count; // Over all layers.
+    u64 backend_bytes;
+    u64 host_bytes;
+} EngineInfo;
+
+MUST_USE Engine *engine_open(Arena *keep, Arena scratch, const EngineOptions *options, Error *err);
+const EngineInfo *engine_info(const Engine *engine);
+
+// Embeddings that stand in for those of some tokens, as an image's do.
+typedef struct {
+    u32 first;
+    u32 count;
+    const f32 *values; // [count][hidden]
+} SuppliedEmbeddings;
+
+typedef struct {
+    const u32 *tokens; // Below the vocabulary; at least one, and no more than the context.
+    u32 count;
+    // Time, height and width of each token; NULL for text. Generation goes on from the largest.
+    const u32 (*positions)[3];
+    const SuppliedEmbeddings *supplied;
+    u32 supplied_count;
+} Prompt;
+
+typedef struct {
+    f32 temperature;        // 0 is greedy.
+    u32 top_k;              // 0 is off.
+    f32 top_p;              // 1 is off.
+    f32 min_p;              // 0 is off.
+    f32 presence_penalty;   // Over generated tokens, as OpenAI defines it.
+    f32 frequency_penalty;  // Likewise.
+    f32 repetition_penalty; // Over prompt and generated tokens, as in transformers; 1 is off.
+    u64 seed;
+} Sampling;
+
+#define MAX_TOP_LOGPROBS 20
+
+typedef struct {
+    u32 id;
+    f32 logprob; // The model's own, before temperature and penalties.
+} TokenChance;
+
+typedef struct {
+    TokenChance token; // Its logprob is set only when asked for.
+    bool is_prompt;
+    u32 top_count;
+    TokenChance top[MAX_TOP_LOGPROBS]; // Likeliest first.
+} TokenEvent;
+
+typedef struct {
+    Prompt prompt;
+    Sampling sampling;
+    u32 id_limit;   // Ids from here on have no token, and are never sampled or listed.
+    u32 max_tokens; // May be 0. Clamped to the room left in the context.
+    bool logprobs;
+    bool prompt_logprobs; // Report every prompt token but the first, too.
+    u32 top_logprobs;
+    // Called for each token in order; false ends the generation. It decides what stops an answer.
+    bool (*on_token)(void *context, const TokenEvent *event);
+    void *context;
+    const _Atomic bool *cancelled; // Or NULL. Set from any thread.
+} Generation;
+
+typedef enum {
+    END_LENGTH,
+    END_STOPPED, // By on_token.
+    END_CANCELLED,
+} GenerationEnd;
+
+typedef struct {
+    GenerationEnd end;
+    u32 generated;
+    u64 prefill_ns; // Until the first token is sampled.
+    u64 decode_ns;  // For the generated - 1 tokens after it.
+    ExpertCounts experts;
+} GenerationResult;
+
+// After an ERR_DEVICE the engine cannot be used again.
+MUST_USE bool engine_generate(Engine *engine, const Generation *generation,
+                              GenerationResult *result, Error *err);

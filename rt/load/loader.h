@@ -1,0 +1,78 @@
+// rt/load/loader.h: from a checkpoint to Weights, in two phases. First the model declares every
+// tensor that it needs, which checks headers and reads no weight; then, once the memory plan is
+// made, loader_read fills in what was declared. A destination must not move in between.
+#pragma once
+#include "rt/base/str.h"
+#include "rt/base/workers.h"
+#include "rt/op/backend.h"
+
+typedef struct Loader Loader;
+
+// `model` is a folder, or an org/name in the Hugging Face cache.
+MUST_USE bool loader_find_folder(Arena *arena, const char *model, const char **folder, Error *err);
+
+typedef struct {
+    const char *folder;
+    // Make up seeded random weights, in the formats that the folder's config.json announces,
+    // instead of reading shards. For benchmarks.
+    bool seeded;
+    Workers *workers;
+} LoaderOptions;
+
+MUST_USE Loader *loader_open(Arena *keep, Arena scratch, LoaderOptions options, Error *err);
+
+// Names leave out the checkpoint's prefix ("layers.3.mlp.gate", "lm_head") and are printf formats.
+// A declaration that fails is remembered, and reported by loader_check.
+
+typedef enum {
+    PLACE_BACKEND,
+    PLACE_HOST, // Rows that the engine looks up itself.
+} Placement;
+
+// A module's matrix, in whatever format it is stored. Sets the format and shape at once, and the
+// addresses and gain in loader_read. A module may be declared twice, as tied embeddings are.
+PRINTF_LIKE(6, 7)
+void loader_matrix(Loader *loader, Weight *out, u32 rows, u32 cols, Placement placement,
+                   const char *module, ...);
+PRINTF_LIKE(2, 3) bool loader_has_matrix(Loader *loader, const char *module, ...);
+
+// A whole tensor of `count` floats of any shape, as f32 in backend memory, each plus `offset`.
+PRINTF_LIKE(5, 6)
+void loader_vector(Loader *loader, const f32 **out, u64 count, f32 offset, const char *tensor, ...);
+
+// An I64 tensor, into host memory. Seeded weights have none, and leave `out` as it is.
+PRINTF_LIKE(4, 5)
+void loader_integers(Loader *loader, i64 *out, u32 count, const char *tensor, ...);
+
+// Routed experts, stacked or single, into pinned host banks. `module` ends in "experts".
+PRINTF_LIKE(6, 7)
+void loader_experts(Loader *loader, Expert *out, u32 count, u32 hidden, u32 width,
+                    const char *module, ...);
+
+// An n-gram table, in host memory: row r is row r % shard_rows of shard r / shard_rows.
+typedef struct {
+    Weight *shards; // They share a format and a gain.
+    u32 shard_count;
+    u32 shard_rows;
+} Table;
+
+// `module` ends in "ngram_embedding"; it is one matrix or numbered shards of at least `rows` in
+// all.
+PRINTF_LIKE(5, 6)
+void loader_table(Loader *loader, Table *out, u64 rows, u32 cols, const char *module, ...);
+
+typedef struct {
+    u64 backend_bytes;
+    u64 bank_bytes; // Pinned host memory.
+    u64 host_bytes; // Other host memory, the passing need for staging included.
+} LoadSizes;
+
+MUST_USE bool loader_check(Loader *loader, LoadSizes *sizes, Error *err);
+
+typedef struct {
+    // Or NULL. Called on the loading thread.
+    void (*report)(void *context, const char *phase, u64 done_bytes, u64 total_bytes);
+    void *context;
+} Progress;
+
+MUST_USE bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err);

@@ -1,0 +1,53 @@
+// rt/op/backend.h: what the engine needs of a processor. One thread at a time uses a backend.
+#pragma once
+#include "rt/op/op.h"
+
+// Everything that a backend will be asked to run. It outlives the backend.
+typedef struct {
+    const Plan *plans;
+    u32 plan_count;
+    const ExpertLayer *expert_layers;
+    u32 expert_layer_count;
+    u32 cache_slots; // Experts to keep in backend memory: any number, 0 included.
+} Workload;
+
+typedef struct {
+    u32 plan;        // Index in the workload.
+    u32 first_token; // As in the plan's Step, which the caller has uploaded.
+    u32 tokens;      // 1 to max_tokens.
+    // Or NULL. Once set, a long run may stop early, which leaves the sequence's state undefined.
+    const _Atomic bool *cancelled;
+} Run;
+
+typedef struct {
+    u64 hits;
+    u64 misses;
+} ExpertCounts;
+
+typedef struct Backend Backend;
+
+// upload, download, copy and run are queued in order and report failure at the next finish. Host
+// memory given to them must stay as it is until then.
+struct Backend {
+    const char *name;           // For people: the card and its PTX target, or the CPU's kernels.
+    bool is_host;               // Backend memory is host memory, and experts need no cache.
+    ExpertCounts decode_counts; // Cache look-ups by decode plans since start-up.
+
+    u64 (*free_bytes)(Backend *backend);
+    // Aligned to 256 bytes, not zeroed, never freed. For start-up only.
+    void *(*allocate)(Backend *backend, u64 bytes, Error *err);
+    // Makes transfers from or to these whole pages fast. A refusal only costs speed.
+    void (*pin)(Backend *backend, void *host, u64 bytes);
+
+    // What prepare will allocate, apart from cache_slots * expert_slot_bytes. It reads no weight,
+    // so the workload's addresses may be made up. Fails on a shape that it cannot run.
+    bool (*measure)(Backend *backend, const Workload *workload, u64 *bytes, Error *err);
+    // Once, when the weights are loaded.
+    bool (*prepare)(Backend *backend, const Workload *workload, Error *err);
+
+    void (*upload)(Backend *backend, void *to, const void *host, u64 bytes);
+    void (*download)(Backend *backend, void *host, const void *from, u64 bytes);
+    void (*copy)(Backend *backend, void *to, const void *from, u64 bytes);
+    void (*run)(Backend *backend, Run run);
+    bool (*finish)(Backend *backend, Error *err);
+};

@@ -1,0 +1,229 @@
+// rt/op/op.h: the operations that a model is made of. Every pointer is to backend memory, unless
+// it says otherwise. Norm weights are plain multipliers: the loader has added any 1.
+#pragma once
+#include "rt/base/minifloat.h"
+#include "rt/op/weight.h"
+
+// What changes from one run of a plan to the next. Kernels read it from memory, so a captured
+// graph replays unchanged.
+typedef struct {
+    u32 first_token; // Index in the sequence. State from before index 0 reads as zero.
+} Step;
+
+// One f32 vector for each token of a run. Buffers are aligned to 256 bytes; a view of some of
+// their columns is aligned to 4 only.
+typedef struct {
+    f32 *at;
+    u32 stride; // In values.
+} Rows;
+
+// The latest vectors of a sequence: token t is row t % rows. It is longer than the window that is
+// read, so winding back a few tokens only resets Step.first_token.
+typedef struct {
+    f32 *at;
+    u32 rows; // A power of two, at least the window's past tokens + DECODE_MAX_TOKENS.
+} Ring;
+
+// Plans of up to this many tokens are latency-bound: they use matrix-vector kernels and graphs.
+#define DECODE_MAX_TOKENS 1
+
+// cos and sin of each token's angles, worked out on the host from its three positions. A row is
+// `pairs` cosines, then `pairs` sines. Row 0 is the run's first token, and the rows before it hold
+// as many earlier tokens as an indexer block needs.
+typedef struct {
+    const f32 *at;
+    u32 pairs; // Element j of a head turns with element j + pairs.
+} Rotary;
+
+typedef enum {
+    INPUT_PLAIN,
+    INPUT_NORM,   // rms(x) * norm
+    INPUT_SWIGLU, // silu(x[0..cols]) * x[cols..2 cols]
+} InputKind;
+
+// What is multiplied by a matrix. `x` is aligned to 16 bytes, and so is its stride.
+typedef struct {
+    InputKind kind;
+    Rows x;
+    const f32 *norm;
+    f32 epsilon;
+} Input;
+
+typedef enum {
+    OUTPUT_STORE,
+    OUTPUT_ADD,     // y += result
+    OUTPUT_STREAMS, // Stream s of y += stream_gains[s] * result
+} OutputKind;
+
+typedef struct {
+    OutputKind kind;
+    Rows y;
+    Rows stream_gains;
+    u32 streams;
+} Output;
+
+#define LINEAR_MAX_PARTS 4
+
+// The parts share an input and may differ in format; their results lie one after another.
+// `in` and `out` do not overlap.
+typedef struct {
+    Input in;
+    Weight parts[LINEAR_MAX_PARTS];
+    u32 part_count;
+    Output out;
+} LinearOp;
+
+// Routes each token, and sums its experts in router order, then the shared expert.
+// `out` may be the rows that `in` reads.
+typedef struct {
+    Input in; // Plain or norm.
+    Rows logits;
+    const ExpertLayer *layer; // Host memory.
+    u32 chosen;               // The largest logits; on a tie the lower id.
+    bool renormalise;         // Softmax over the chosen logits alone, not over all.
+    // For benchmarks, or NULL: [token][chosen] ids that replace the router's, keeping its weights.
+    const u32 *replayed;
+    bool has_shared;
+    Input shared_in;   // SwiGLU.
+    Rows shared_logit; // Its sigmoid weighs the shared expert.
+    Weight shared_down;
+    Output out;
+} ExpertsOp;
+
+// Gated DeltaNet between its projections: convolution, recurrence, gated norm.
+typedef struct {
+    Rows projected; // q, k, v, z, a, b
+    u32 key_heads;
+    u32 value_heads;
+    u32 key_dim;
+    u32 value_dim;
+    u32 taps;
+    const f32 *conv; // [channel][tap]
+    const f32 *a_log;
+    const f32 *dt_bias;
+    const f32 *norm;
+    f32 epsilon;
+    bool sigmoid_gate; // Otherwise silu.
+    Ring window;       // q, k, v before the convolution.
+    f32 *state;        // [value head][key_dim][value_dim]
+    Rows out;
+} DeltaNetOp;
+
+// The blocks of `block_tokens` tokens that each token attends to. A token with nb complete blocks
+// (itself included) also sees the tail after them. When nb <= budget it sees everything and its
+// row is not used; otherwise the row holds `budget` block numbers, ascending.
+typedef struct {
+    u32 *blocks; // [token][budget]; NULL for dense attention.
+    u32 budget;
+    u32 block_tokens;
+} Selection;
+
+// Makes the key of each block that the run completes, and selects blocks; on a tie the lower one.
+typedef struct {
+    Rows projected; // Query heads, then the raw key.
+    u32 heads;
+    u32 head_dim;
+    const f32 *query_norm;
+    const f32 *key_norm;
+    f32 epsilon;
+    Rotary rotary;
+    Ring raw_keys;
+    bf16 *block_keys; // [block][head_dim]
+    u32 context;      // In tokens.
+    Selection out;
+} IndexerOp;
+
+// Norms and turns q and k, appends k and v to the cache, attends causally, applies the gate.
+typedef struct {
+    Rows projected; // q (each head followed by its gate, if gated), k, v
+    u32 heads;
+    u32 kv_heads;
+    u32 head_dim;
+    bool gated;
+    const f32 *query_norm; // NULL, with key_norm, where the model has none.
+    const f32 *key_norm;
+    f32 epsilon;
+    Rotary rotary;
+    bf16 *keys; // [token][kv head][head_dim]
+    bf16 *values;
+    u32 context;
+    Selection selection;
+    Rows out;
+} AttentionOp;
+
+// A hyper-connection's read: mixes the residual's streams into one block input.
+typedef struct {
+    Rows residual;
+    u32 streams;
+    const f32 *norm;
+    f32 epsilon;
+    Weight down;
+    Weight up;
+    Weight inject; // No rows in the final mixer, which writes no gains.
+    Rows out;
+    Rows stream_gains;
+} HyperReadOp;
+
+// Adds the n-gram embedding to the residual: gate, norm, dilated convolution.
+typedef struct {
+    Rows projected; // The key (streams * width), then the value (width).
+    u32 streams;
+    u32 width;
+    const f32 *key_norm;
+    const f32 *query_norm;
+    const f32 *conv_norm;
+    f32 epsilon;
+    const f32 *conv; // [channel][tap]
+    u32 taps;
+    u32 dilation;
+    Ring window; // The convolution's input.
+    Rows residual;
+} NgramOp;
+
+// Decodes table rows that the host has gathered: `rows_per_token` of them, side by side.
+typedef struct {
+    Weight rows;
+    u32 rows_per_token;
+    Rows out;
+} DequantizeOp;
+
+// Writes `copies` of each input vector side by side.
+typedef struct {
+    Rows in;
+    u32 width;
+    u32 copies;
+    Rows out;
+} RepeatOp;
+
+// Kind, argument type, and the name in Op and in each backend's functions.
+#define OPS(X)                                 \
+    X(OP_LINEAR, LinearOp, linear)             \
+    X(OP_EXPERTS, ExpertsOp, experts)          \
+    X(OP_DELTANET, DeltaNetOp, deltanet)       \
+    X(OP_INDEXER, IndexerOp, indexer)          \
+    X(OP_ATTENTION, AttentionOp, attention)    \
+    X(OP_HYPER_READ, HyperReadOp, hyper_read)  \
+    X(OP_NGRAM, NgramOp, ngram)                \
+    X(OP_DEQUANTIZE, DequantizeOp, dequantize) \
+    X(OP_REPEAT, RepeatOp, repeat)
+
+#define OP_KIND(kind, Type, name) kind,
+#define OP_MEMBER(kind, Type, name) Type name;
+
+typedef enum {
+    OPS(OP_KIND)
+} OpKind;
+
+typedef struct {
+    OpKind kind;
+    union {
+        OPS(OP_MEMBER)
+    };
+} Op;
+
+typedef struct {
+    Op *ops; // Host memory.
+    u32 count;
+    u32 max_tokens;
+    const Step *step;
+} Plan;

@@ -1,0 +1,68 @@
+#include "rt/op/weight.h"
+
+#include "rt/base/minifloat.h"
+
+static const struct {
+    const char *name;
+    u32 code_bits;
+    u32 scale_group; // Columns that share a scale byte.
+} formats[FORMAT_COUNT] = {
+    [FORMAT_BF16] = {"BF16", 16, 0},
+    [FORMAT_FP8] = {"FP8", 8, 0},
+    [FORMAT_MXFP8] = {"MXFP8", 8, MXFP8_GROUP},
+    [FORMAT_NVFP4] = {"NVFP4", 4, NVFP4_GROUP},
+};
+
+const char *weight_format_name(u32 format)
+{
+    return formats[format].name;
+}
+
+u64 weight_row_code_bytes(u32 format, u32 cols)
+{
+    return (u64)cols * formats[format].code_bits / 8;
+}
+
+u64 weight_row_scale_bytes(u32 format, u32 cols)
+{
+    u32 group = formats[format].scale_group;
+    return group ? cols / group : 0;
+}
+
+u64 weight_code_bytes(const Weight *weight)
+{
+    return weight->rows * weight_row_code_bytes(weight->format, weight->cols);
+}
+
+u64 weight_scale_bytes(const Weight *weight)
+{
+    return weight->rows * weight_row_scale_bytes(weight->format, weight->cols);
+}
+
+static f32 decode_one(u32 format, const u8 *codes, const u8 *scales, u64 col)
+{
+    switch (format) {
+    case FORMAT_BF16:
+        return bf16_to_f32((bf16)(codes[2 * col] | codes[2 * col + 1] << 8));
+    case FORMAT_FP8:
+        return e4m3_to_f32(codes[col]);
+    case FORMAT_MXFP8:
+        return e4m3_to_f32(codes[col]) * e8m0_to_f32(scales[col / MXFP8_GROUP]);
+    default:
+        return e2m1_to_f32(codes[col / 2] >> col % 2 * 4) * e4m3_to_f32(scales[col / NVFP4_GROUP]);
+    }
+}
+
+void weight_decode_row(const Weight *weight, u64 row, f32 *out)
+{
+    const u8 *codes = weight->codes + row * weight_row_code_bytes(weight->format, weight->cols);
+    const u8 *scales = weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols);
+    for (u32 col = 0; col < weight->cols; col++)
+        out[col] = decode_one(weight->format, codes, scales, col) * weight->gain;
+}
+
+u64 expert_slot_bytes(const Expert *expert)
+{
+    // The three matrices have the same number of weights.
+    return round_up(3 * (weight_code_bytes(&expert->up) + weight_scale_bytes(&expert->up)), 256);
+}

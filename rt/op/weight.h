@@ -1,0 +1,39 @@
+// rt/op/weight.h: the one form that every checkpoint's matrices take.
+#pragma once
+#include "ptx/formats.h"
+#include "rt/base/base.h"
+
+// W[n, k] = code[n, k] * scale[n, k / group] * gain. Codes and scales are row-major without
+// padding. They are aligned to 256 bytes in backend memory, and not at all in host banks.
+typedef struct {
+    u32 format;
+    u32 rows;
+    u32 cols;
+    f32 gain;
+    const u8 *codes;
+    const u8 *scales; // NULL where the format has none.
+} Weight;
+
+const char *weight_format_name(u32 format);
+u64 weight_row_code_bytes(u32 format, u32 cols);
+u64 weight_row_scale_bytes(u32 format, u32 cols);
+u64 weight_code_bytes(const Weight *weight);
+u64 weight_scale_bytes(const Weight *weight);
+// Writes `cols` values. The weight must be in host memory.
+void weight_decode_row(const Weight *weight, u64 row, f32 *out);
+
+typedef struct {
+    Weight gate;
+    Weight up;
+    Weight down;
+} Expert;
+
+// One layer's routed experts, in host banks. They share their shapes and one format.
+typedef struct {
+    const Expert *experts;
+    u32 count;
+    u32 index; // Among the model's expert layers.
+} ExpertLayer;
+
+// What one expert takes in a GPU cache.
+u64 expert_slot_bytes(const Expert *expert);
