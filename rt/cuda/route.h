@@ -1,0 +1,10 @@
+// rt/cuda/route.h: the router's choices for each token of a run.
+#pragma once
+#include "rt/cuda/lower.h"
+
+typedef struct {
+    u32 *ids;     // [token][chosen], best first.
+    f32 *weights; // [token][chosen]
+} Routing;
+
+void cuda_route(Lowering *lowering, const ExpertsOp *op, Routing out);
