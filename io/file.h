@@ -1,0 +1,21 @@
+// io/file.h: small files, parts of files, and folders. Links are followed. Errors name the path.
+#pragma once
+#include "rt/base/str.h"
+
+// True for a dangling link too, so that reading it reports the broken download.
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+
+// The result is followed by a NUL. Refuses a Git LFS stub, and a file that the arena cannot hold.
+MUST_USE bool file_read_all(Arena *arena, const char *path, Str *out, Error *err);
+
+// The first `limit` bytes or all that there are, and the length of the whole file.
+MUST_USE bool file_read_start(Arena *arena, const char *path, u64 limit, Str *out, u64 *file_bytes,
+                              Error *err);
+
+typedef struct {
+    Str *names; // Sorted, each followed by a NUL, and without those that start with a dot.
+    u32 count;
+} FolderListing;
+
+MUST_USE bool file_list_folder(Arena *arena, const char *path, FolderListing *out, Error *err);

@@ -1,0 +1,10 @@
+// io/memory.h: how much RAM this process can still take.
+#pragma once
+#include "rt/base/base.h"
+
+// The least that the machine and each enclosing cgroup (v1 or v2) have left, counting file cache
+// as free and swap as nothing. UINT64_MAX when the kernel does not say.
+u64 os_available_memory_bytes(void);
+
+// The same, from the `proc` and `sys` folders under `root`.
+u64 os_available_memory_bytes_under(const char *root);
