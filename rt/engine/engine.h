@@ -24,6 +24,8 @@ typedef struct {
     bool has_cache_slots;
     u32 cache_slots;
     u64 vram_bytes; // A cap on all that we allocate there.
+    // For benchmarks: routers obey Generation.routing, which every generation must then give.
+    bool replay_routing;
     Progress progress;
 } EngineOptions;
 
@@ -35,6 +37,9 @@ typedef struct {
     u32 context; // Prompt and answer together.
     u32 cache_slots;
     u32 expert_count; // Over all layers.
+    u32 expert_layers;
+    u32 chosen_experts; // By each token in each of those layers.
+    u32 prefill_tokens;
     u64 backend_bytes;
     u64 host_bytes;
 } EngineInfo;
@@ -83,6 +88,12 @@ typedef struct {
     TokenChance top[MAX_TOP_LOGPROBS]; // Likeliest first.
 } TokenEvent;
 
+// Recorded choices of experts. Token t of the sequence, prompt included, takes entry t % tokens.
+typedef struct {
+    const u16 *ids; // [token][expert layer][chosen]; distinct within a layer's choice.
+    u32 tokens;
+} RoutingTrace;
+
 typedef struct {
     Prompt prompt;
     Sampling sampling;
@@ -95,6 +106,7 @@ typedef struct {
     bool (*on_token)(void *context, const TokenEvent *event);
     void *context;
     const _Atomic bool *cancelled; // Or NULL. Set from any thread.
+    RoutingTrace routing;          // See EngineOptions.replay_routing.
 } Generation;
 
 typedef enum {

@@ -37,13 +37,20 @@ void *rig_copy(Rig *rig, const void *host, u64 bytes);
 // Bytes of 0xFF, which are NaN in every float format: for state that must not be read at first.
 void *rig_poisoned(Rig *rig, u64 bytes);
 
-// These have a stride of `width` rounded up to 4.
+// These have a stride of `width` rounded up to 4. Padding and rows past the run are poisoned.
 Rows rig_input(Rig *rig, u32 width);    // Fresh values in [-1, 1) before each run.
 Rows rig_output(Rig *rig, u32 width);   // Poisoned before each run, and checked after it.
 Rows rig_residual(Rig *rig, u32 width); // Fresh values before each run, and checked after it.
 
 // Also compares these after each run, each as one vector.
 void rig_check_values(Rig *rig, const char *name, const f32 *at, u64 count);
+// For caches: values that both sides have left poisoned are skipped.
+void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count);
+
+// Fresh ascending blocks before each run; a row that must not be used is poisoned.
+Selection rig_input_selection(Rig *rig, u32 budget, u32 block_tokens);
+// Poisoned before each run; after it, the rows that are used must be equal.
+Selection rig_output_selection(Rig *rig, u32 budget, u32 block_tokens);
 
 // Random codes and scales; a row has a norm near 1.
 Weight rig_weight(Rig *rig, u32 format, u32 rows, u32 cols);

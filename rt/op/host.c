@@ -1,0 +1,48 @@
+#include "rt/op/host.h"
+
+#include "rt/base/os.h"
+
+// Host memory is planned by the engine, against what the system has available.
+static u64 host_free_bytes(Backend *backend)
+{
+    (void)backend;
+    return UINT64_MAX;
+}
+
+static void *host_allocate(Backend *backend, u64 bytes, Error *err)
+{
+    (void)backend;
+    return os_map(bytes, err);
+}
+
+static void host_pin(Backend *backend, void *host, u64 bytes)
+{
+    (void)backend, (void)host, (void)bytes;
+}
+
+static void host_copy(Backend *backend, void *to, const void *from, u64 bytes)
+{
+    (void)backend;
+    memcpy(to, from, bytes);
+}
+
+static bool host_finish(Backend *backend, Error *err)
+{
+    (void)backend, (void)err;
+    return true;
+}
+
+Backend host_backend(const char *name)
+{
+    return (Backend){
+        .name = name,
+        .is_host = true,
+        .free_bytes = host_free_bytes,
+        .allocate = host_allocate,
+        .pin = host_pin,
+        .upload = host_copy,
+        .download = host_copy,
+        .copy = host_copy,
+        .finish = host_finish,
+    };
+}

@@ -1,0 +1,43 @@
+// rt/op/reference.h: what each op means, in plain scalar C, one token at a time. Every kernel is
+// tested against it.
+#pragma once
+#include "rt/op/host.h"
+
+Backend *reference_open(Arena *arena);
+
+typedef struct {
+    u32 row;   // In the run's buffers.
+    u32 index; // In the sequence.
+} TokenPlace;
+
+#define REFERENCE_OP(kind, Type, name) \
+    void reference_##name(const Type *op, TokenPlace token, Arena scratch);
+OPS(REFERENCE_OP)
+
+// Pieces of those ops. Where there is an `out`, it may be `x`.
+
+f32 reference_dot(const f32 *a, const f32 *b, u32 count);
+// rms(x) * weight
+void reference_norm(f32 *out, const f32 *x, const f32 *weight, u32 count, f32 epsilon);
+// The same for each of `streams` slices, which has its own slice of the weights.
+void reference_norm_streams(f32 *out, const f32 *x, const f32 *weight, u32 streams, u32 width,
+                            f32 epsilon);
+void reference_softmax(f32 *values, u32 count);
+void reference_multiply(f32 *y, const Weight *weight, const f32 *x, Arena scratch);
+// The indices of the `wanted` largest values, largest first; on a tie the lower index.
+void reference_largest(u32 *indices, u32 wanted, const f32 *values, u32 count, Arena scratch);
+
+// The vector of `cols` values that an Input stands for.
+void reference_input(f32 *out, const Input *in, u32 row, u32 cols);
+void reference_output(const Output *out, u32 row, const f32 *result, u32 count);
+// Writes op->chosen ids and weights.
+void reference_route(const ExpertsOp *op, u32 row, u32 *ids, f32 *weights, Arena scratch);
+// Norms a head, unless `norm` is NULL, and turns it by the angles of row `row`.
+void reference_turn_head(f32 *out, const f32 *x, u32 head_dim, const f32 *norm, f32 epsilon,
+                         Rotary rotary, i64 row);
+// Keeps the token's raw key, and makes the key of the block that it completes, if any.
+void reference_index_key(const IndexerOp *op, TokenPlace token, Arena scratch);
+// Appends the token's keys and values to the cache.
+void reference_append(const AttentionOp *op, TokenPlace token, Arena scratch);
+// Lists the indices that the token attends to, at most token.index + 1, and returns how many.
+u32 reference_visible(const Selection *selection, TokenPlace token, u32 *indices);

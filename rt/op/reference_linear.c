@@ -1,0 +1,164 @@
+// The ops that keep no state from one token to the next.
+#include "rt/op/reference.h"
+
+void reference_input(f32 *out, const Input *in, u32 row, u32 cols)
+{
+    const f32 *x = rows_at(in->x, row);
+    switch (in->kind) {
+    case INPUT_PLAIN:
+        memcpy(out, x, cols * sizeof(f32));
+        break;
+    case INPUT_NORM:
+        reference_norm(out, x, in->norm, cols, in->epsilon);
+        break;
+    case INPUT_SWIGLU:
+        for (u32 i = 0; i < cols; i++)
+            out[i] = silu(x[i]) * x[cols + i];
+        break;
+    }
+}
+
+void reference_output(const Output *out, u32 row, const f32 *result, u32 count)
+{
+    f32 *y = rows_at(out->y, row);
+    switch (out->kind) {
+    case OUTPUT_STORE:
+        memcpy(y, result, count * sizeof(f32));
+        break;
+    case OUTPUT_ADD:
+        for (u32 i = 0; i < count; i++)
+            y[i] += result[i];
+        break;
+    case OUTPUT_STREAMS:
+        for (u32 stream = 0; stream < out->streams; stream++)
+            for (u32 i = 0; i < count; i++)
+                y[stream * count + i] += rows_at(out->stream_gains, row)[stream] * result[i];
+        break;
+    }
+}
+
+void reference_linear(const LinearOp *op, TokenPlace token, Arena scratch)
+{
+    u32 cols = op->parts[0].cols;
+    f32 *x = NEW(&scratch, f32, cols);
+    reference_input(x, &op->in, token.row, cols);
+
+    u32 rows = 0;
+    for (u32 part = 0; part < op->part_count; part++)
+        rows += op->parts[part].rows;
+    f32 *result = NEW(&scratch, f32, rows);
+    f32 *next = result;
+    for (u32 part = 0; part < op->part_count; part++) {
+        reference_multiply(next, &op->parts[part], x, scratch);
+        next += op->parts[part].rows;
+    }
+    reference_output(&op->out, token.row, result, rows);
+}
+
+void reference_route(const ExpertsOp *op, u32 row, u32 *ids, f32 *weights, Arena scratch)
+{
+    u32 count = op->layer->count;
+    f32 *logits = NEW(&scratch, f32, count);
+    memcpy(logits, rows_at(op->logits, row), count * sizeof(f32));
+    reference_largest(ids, op->chosen, logits, count, scratch);
+
+    if (!op->renormalise)
+        reference_softmax(logits, count);
+    for (u32 i = 0; i < op->chosen; i++)
+        weights[i] = logits[ids[i]];
+    if (op->renormalise)
+        reference_softmax(weights, op->chosen);
+
+    if (op->replayed)
+        memcpy(ids, op->replayed + (u64)row * op->chosen, op->chosen * sizeof(u32));
+}
+
+// sum += share * down x
+static void add_product(f32 *sum, f32 share, const Weight *down, const f32 *x, Arena scratch)
+{
+    f32 *product = NEW(&scratch, f32, down->rows);
+    reference_multiply(product, down, x, scratch);
+    for (u32 i = 0; i < down->rows; i++)
+        sum[i] += share * product[i];
+}
+
+static void add_expert(f32 *sum, f32 share, const Expert *expert, const f32 *x, Arena scratch)
+{
+    u32 width = expert->up.rows;
+    f32 *gate = NEW(&scratch, f32, width);
+    f32 *up = NEW(&scratch, f32, width);
+    reference_multiply(gate, &expert->gate, x, scratch);
+    reference_multiply(up, &expert->up, x, scratch);
+    for (u32 i = 0; i < width; i++)
+        up[i] *= silu(gate[i]);
+    add_product(sum, share, &expert->down, up, scratch);
+}
+
+void reference_experts(const ExpertsOp *op, TokenPlace token, Arena scratch)
+{
+    u32 hidden = op->layer->experts[0].up.cols;
+    f32 *x = NEW(&scratch, f32, hidden);
+    reference_input(x, &op->in, token.row, hidden);
+
+    u32 *ids = NEW(&scratch, u32, op->chosen);
+    f32 *weights = NEW(&scratch, f32, op->chosen);
+    reference_route(op, token.row, ids, weights, scratch);
+
+    f32 *sum = NEW(&scratch, f32, hidden);
+    for (u32 i = 0; i < op->chosen; i++)
+        add_expert(sum, weights[i], &op->layer->experts[ids[i]], x, scratch);
+    if (op->has_shared) {
+        f32 *inner = NEW(&scratch, f32, op->shared_down.cols);
+        reference_input(inner, &op->shared_in, token.row, op->shared_down.cols);
+        f32 share = sigmoid(*rows_at(op->shared_logit, token.row));
+        add_product(sum, share, &op->shared_down, inner, scratch);
+    }
+    reference_output(&op->out, token.row, sum, hidden);
+}
+
+void reference_hyper_read(const HyperReadOp *op, TokenPlace token, Arena scratch)
+{
+    u32 width = op->down.cols / op->streams;
+    f32 streams = (f32)op->streams;
+    f32 *normed = NEW(&scratch, f32, op->down.cols);
+    reference_norm_streams(normed, rows_at(op->residual, token.row), op->norm, op->streams, width,
+                           op->epsilon);
+
+    f32 *low = NEW(&scratch, f32, op->down.rows);
+    reference_multiply(low, &op->down, normed, scratch);
+    for (u32 i = 0; i < op->down.rows; i++)
+        low[i] = silu(low[i] / streams);
+    f32 *mix = NEW(&scratch, f32, op->up.rows);
+    reference_multiply(mix, &op->up, low, scratch);
+
+    f32 *out = rows_at(op->out, token.row);
+    for (u32 i = 0; i < width; i++) {
+        f32 sum = 0;
+        for (u32 at = i; at < op->up.rows; at += width)
+            sum += sigmoid(mix[at]) * normed[at];
+        out[i] = sum / streams;
+    }
+
+    if (op->inject.rows == 0)
+        return;
+    f32 *gains = rows_at(op->stream_gains, token.row);
+    reference_multiply(gains, &op->inject, normed, scratch);
+    for (u32 stream = 0; stream < op->streams; stream++)
+        gains[stream] = 2 * sigmoid(gains[stream] / streams);
+}
+
+void reference_dequantize(const DequantizeOp *op, TokenPlace token, Arena scratch)
+{
+    (void)scratch;
+    for (u64 i = 0; i < op->rows_per_token; i++)
+        weight_decode_row(&op->rows, (u64)token.row * op->rows_per_token + i,
+                          rows_at(op->out, token.row) + i * op->rows.cols);
+}
+
+void reference_repeat(const RepeatOp *op, TokenPlace token, Arena scratch)
+{
+    (void)scratch;
+    for (u64 copy = 0; copy < op->copies; copy++)
+        memcpy(rows_at(op->out, token.row) + copy * op->width, rows_at(op->in, token.row),
+               op->width * sizeof(f32));
+}
