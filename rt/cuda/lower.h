@@ -19,6 +19,8 @@ typedef struct {
     u32 max_shared_bytes; // Of one block.
     u32 arch;             // Of the PTX in use: 80, 89, 90 or 120.
     u64 scratch_used;
+    bool follows_transfer; // The next kernel must not start early: what it may read early is
+                           // changing.
 } Lowering;
 
 // A kernel's X-macro argument list becomes a struct: typedef struct { GEMV_ARGS(FIELD) } GemvArgs;

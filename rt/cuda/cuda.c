@@ -1,0 +1,205 @@
+#include "rt/cuda/cuda.h"
+
+#include "rt/base/os.h"
+#include "rt/cuda/device.h"
+#include "rt/cuda/plans.h"
+
+#define CU_OUT_OF_MEMORY 2
+
+// Newest first. A card runs the first that is no newer than it and that its driver can compile.
+static const struct {
+    const char *name;
+    u32 arch;
+    int driver_version;
+} targets[] = {
+    {"sm_120", 120, 12090},
+    {"sm_90", 90, 12000},
+    {"sm_89", 89, 12010},
+    {"sm_80", 80, 12000},
+};
+
+bool cuda_check(Cuda *cuda, CuResult result, const char *call)
+{
+    if (result == 0)
+        return cuda_ok(cuda);
+    const char *cause = NULL;
+    cuda->driver.cuGetErrorString(result, &cause);
+    return fail(&cuda->failure, ERR_DEVICE, "%s failed: %s (CUDA error %d); %s", call,
+                cause ? cause : "unknown cause", result,
+                result == CU_OUT_OF_MEMORY
+                    ? "close other programs that use the GPU, or lower --vram"
+                    : "check the card with nvidia-smi, or use --device cpu");
+}
+
+void *cuda_allocate(Cuda *cuda, u64 bytes)
+{
+    void *address = NULL;
+    return CU(cuda, cuMemAlloc_v2, &address, MAX(bytes, 1)) ? address : NULL;
+}
+
+void *cuda_allocate_mapped(Cuda *cuda, u64 bytes, void **device_address)
+{
+    bytes = round_up(bytes, 4 * KIB);
+    void *host = cuda_ok(cuda) ? os_map(bytes, &cuda->failure) : NULL;
+    bool mapped = CU(cuda, cuMemHostRegister_v2, host, bytes, CU_HOST_REGISTER_DEVICE_MAP) &&
+                  CU(cuda, cuMemHostGetDevicePointer_v2, device_address, host, 0);
+    return mapped ? host : NULL;
+}
+
+static bool report(const Cuda *cuda, Error *err)
+{
+    if (!cuda_ok(cuda))
+        *err = cuda->failure;
+    return cuda_ok(cuda);
+}
+
+static u64 free_bytes(Backend *backend)
+{
+    u64 available = 0;
+    u64 total = 0;
+    return CU((Cuda *)backend, cuMemGetInfo_v2, &available, &total) ? available : 0;
+}
+
+static void *allocate(Backend *backend, u64 bytes, Error *err)
+{
+    Cuda *cuda = (Cuda *)backend;
+    void *address = cuda_allocate(cuda, bytes);
+    return report(cuda, err) ? address : NULL;
+}
+
+static void pin(Backend *backend, void *host, u64 bytes)
+{
+    Cuda *cuda = (Cuda *)backend;
+    if (cuda->driver.cuMemHostRegister_v2(host, bytes, 0) == 0 || cuda->pinning_refused)
+        return;
+    cuda->pinning_refused = true;
+    log_line("nibble: the driver will not pin all host memory; cache misses will be slower");
+}
+
+static bool measure(Backend *backend, const Workload *workload, u64 *bytes, Error *err)
+{
+    Cuda *cuda = (Cuda *)backend;
+    *bytes = plans_measure(cuda, workload);
+    return report(cuda, err);
+}
+
+static bool finish(Backend *backend, Error *err)
+{
+    Cuda *cuda = (Cuda *)backend;
+    CU(cuda, cuStreamSynchronize, cuda->stream);
+    return report(cuda, err);
+}
+
+static bool prepare(Backend *backend, const Workload *workload, Error *err)
+{
+    plans_prepare((Cuda *)backend, workload);
+    return finish(backend, err);
+}
+
+static void upload(Backend *backend, void *to, const void *host, u64 bytes)
+{
+    Cuda *cuda = (Cuda *)backend;
+    CU(cuda, cuMemcpyHtoDAsync_v2, to, host, bytes, cuda->stream);
+}
+
+static void download(Backend *backend, void *host, const void *from, u64 bytes)
+{
+    Cuda *cuda = (Cuda *)backend;
+    CU(cuda, cuMemcpyDtoHAsync_v2, host, from, bytes, cuda->stream);
+}
+
+static void copy(Backend *backend, void *to, const void *from, u64 bytes)
+{
+    Cuda *cuda = (Cuda *)backend;
+    CU(cuda, cuMemcpyDtoDAsync_v2, to, from, bytes, cuda->stream);
+}
+
+static void run(Backend *backend, Run what)
+{
+    plans_run((Cuda *)backend, what);
+}
+
+static u32 attribute(Cuda *cuda, int device, int which)
+{
+    int value = 0;
+    CU(cuda, cuDeviceGetAttribute, &value, which, device);
+    return (u32)value;
+}
+
+static bool choose_target(Cuda *cuda, int device, const char *card, const char *wanted)
+{
+    u32 major = attribute(cuda, device, CU_DEVICE_MAJOR);
+    u32 card_arch = 10 * major + attribute(cuda, device, CU_DEVICE_MINOR);
+    int driver_version = 0;
+    if (!CU(cuda, cuDriverGetVersion, &driver_version))
+        return false;
+    if (card_arch < 80)
+        return fail(&cuda->failure, ERR_DEVICE,
+                    "%s is sm_%u, and the kernels need sm_80 (RTX 30) or newer", card, card_arch);
+
+    for (u32 i = 0; i < COUNT_OF(targets); i++) {
+        // The sm_120 text is for that family alone; the others also run on later cards.
+        bool fits = targets[i].arch == 120 ? major == 12 : targets[i].arch <= card_arch;
+        if (fits && targets[i].driver_version <= driver_version &&
+            (!wanted || strcmp(wanted, targets[i].name) == 0)) {
+            cuda->arch = targets[i].arch;
+            return true;
+        }
+    }
+    if (wanted)
+        return fail(&cuda->failure, ERR_USAGE,
+                    "%s (sm_%u) cannot run --ptx-target %s; name one of sm_80, sm_89, sm_90 and "
+                    "sm_120 that is no newer than the card, or leave the flag out",
+                    card, card_arch, wanted);
+    return fail(&cuda->failure, ERR_DEVICE, "the NVIDIA driver is too old; install 535 or newer");
+}
+
+static bool open_device(Cuda *cuda, CudaOptions options)
+{
+    int count = 0;
+    if (!driver_load(&cuda->driver, &cuda->failure) || !CU(cuda, cuInit, 0) ||
+        !CU(cuda, cuDeviceGetCount, &count))
+        return false;
+    if (options.device >= (u32)count)
+        return fail(&cuda->failure, ERR_DEVICE,
+                    "there is no GPU %u: the driver sees %d; `nvidia-smi -L` lists them",
+                    options.device, count);
+
+    int device = 0;
+    char card[128] = "";
+    CuContext context = NULL;
+    if (!CU(cuda, cuDeviceGet, &device, (int)options.device) ||
+        !CU(cuda, cuDeviceGetName, card, sizeof card, device) ||
+        !choose_target(cuda, device, card, options.target) ||
+        !CU(cuda, cuDevicePrimaryCtxRetain, &context, device) ||
+        !CU(cuda, cuCtxSetCurrent, context) ||
+        !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING))
+        return false;
+
+    cuda->sm_count = attribute(cuda, device, CU_DEVICE_SM_COUNT);
+    cuda->max_shared_bytes = attribute(cuda, device, CU_DEVICE_SHARED_BYTES_OPT_IN);
+    cuda->backend.name = str_format(cuda->arena, "%s (sm_%u)", card, cuda->arch).at;
+    return cuda_ok(cuda);
+}
+
+Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
+{
+    Cuda *cuda = NEW(arena, Cuda, 1);
+    cuda->arena = arena;
+    cuda->backend = (Backend){
+        .free_bytes = free_bytes,
+        .allocate = allocate,
+        .pin = pin,
+        .measure = measure,
+        .prepare = prepare,
+        .upload = upload,
+        .download = download,
+        .copy = copy,
+        .run = run,
+        .finish = finish,
+    };
+    if (open_device(cuda, options))
+        return &cuda->backend;
+    *err = cuda->failure;
+    return NULL;
+}

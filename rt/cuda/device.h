@@ -1,0 +1,54 @@
+// rt/cuda/device.h: the state of the CUDA backend, for the files that make it up.
+#pragma once
+#include "rt/cuda/driver.h"
+#include "rt/cuda/lower.h"
+#include "rt/op/backend.h"
+
+typedef enum {
+    PASS_MEASURE, // Counts scratch memory.
+    PASS_COMPILE,
+    PASS_CAPTURE, // Launches go into a decode plan's graphs.
+    PASS_RUN,
+} Pass;
+
+typedef struct Kernel Kernel;
+typedef struct DecodeGraphs DecodeGraphs;
+typedef struct ExpertStore ExpertStore;
+
+#define KERNEL_BUCKETS 256
+
+struct Cuda {
+    Backend backend; // First, so that a Backend is its Cuda.
+    Arena *arena;
+    Driver driver;
+    CuStream stream;
+    u32 arch; // Of the PTX in use.
+    u32 sm_count;
+    u32 max_shared_bytes;
+    bool pinning_refused;
+    Error failure; // The first one. After it, nothing more is sent to the device.
+
+    Kernel *kernels[KERNEL_BUCKETS];
+    Pass pass;
+    Workload workload;
+    DecodeGraphs *graphs; // [plan]
+    DecodeGraphs *capturing;
+    ExpertStore *experts;
+    u8 *scratch;
+    u32 *counters;
+};
+
+static inline bool cuda_ok(const Cuda *cuda)
+{
+    return cuda->failure.kind == ERR_NONE;
+}
+
+// Calls the driver unless something has failed already; true if all is still well.
+#define CU(cuda, call, ...) \
+    cuda_check(cuda, cuda_ok(cuda) ? (cuda)->driver.call(__VA_ARGS__) : 0, #call)
+bool cuda_check(Cuda *cuda, CuResult result, const char *call);
+
+// NULL, with the failure recorded, when VRAM is short.
+void *cuda_allocate(Cuda *cuda, u64 bytes);
+// Zeroed host memory that kernels reach at `*device_address`. NULL on failure.
+void *cuda_allocate_mapped(Cuda *cuda, u64 bytes, void **device_address);

@@ -1,0 +1,25 @@
+// rt/cuda/expert_cache.h: which experts the GPU keeps. One pool serves all layers; it evicts the
+// expert with the fewest uses, where a use counts half as much after every half-life of tokens.
+// Experts are numbered across layers. It moves no bytes.
+#pragma once
+#include "rt/base/base.h"
+
+#define NO_SLOT UINT32_MAX
+
+typedef struct ExpertCache ExpertCache;
+
+// Every slot starts empty.
+ExpertCache *expert_cache_new(Arena *arena, u32 expert_count, u32 slot_count);
+u32 expert_cache_slot(const ExpertCache *cache, u32 expert);
+
+// Lets `tokens` tokens of time pass. Returns what one of their uses counts for: a long run stands
+// for no more than a half-life, so that a prompt cannot drown the answer's routing.
+f32 expert_cache_advance(ExpertCache *cache, u32 tokens);
+
+// Counts uses of an expert, and protects it from eviction until it is released.
+void expert_cache_hold(ExpertCache *cache, u32 expert, f32 uses);
+void expert_cache_release(ExpertCache *cache, u32 expert);
+
+// Gives a held expert the slot of the least used one. NO_SLOT when all are held, or, unless
+// `always`, when that one is used more than this.
+u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always);

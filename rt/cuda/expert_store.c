@@ -1,0 +1,295 @@
+#include "rt/cuda/expert_store.h"
+
+#include "rt/cuda/expert_cache.h"
+
+// A prefill's wave brings this many experts while the one before is computed.
+#define WAVE_SLOTS 32
+#define GAINS_PER_EXPERT 3
+
+struct ExpertStore {
+    ExpertCache *cache;
+    u32 layer_experts; // The widest layer's: expert e of layer l is number l * layer_experts + e.
+    u64 slot_bytes;
+    bool holds_all;
+    u8 *slots;
+    u8 *passing_slots;
+    u32 wave_slots;
+
+    const u8 **addresses; // [expert], in pinned memory.
+    const u8 **device_addresses;
+    f32 *device_gains;
+    u32 *mailbox; // A decode step's ids, or a prefill's token counts.
+    u32 *device_mailbox;
+
+    f32 use_value; // Of one token's use in the current run.
+    CuStream copies;
+    CuEvent arrived;
+    CuEvent computed[2]; // The last wave that used each half of the passing slots.
+    u32 waves;
+};
+
+typedef struct {
+    u32 layer_experts;
+    u32 expert_count;
+    u32 wave_slots;
+    u32 passing_slots;
+    u64 slot_bytes;
+    u64 table_entries;
+} Extent;
+
+static Extent extent_of(const Workload *workload)
+{
+    Extent extent = {0};
+    for (u32 i = 0; i < workload->expert_layer_count; i++) {
+        const ExpertLayer *layer = &workload->expert_layers[i];
+        extent.layer_experts = MAX(extent.layer_experts, layer->count);
+        extent.expert_count += layer->count;
+        extent.slot_bytes = MAX(extent.slot_bytes, expert_slot_bytes(&layer->experts[0]));
+    }
+    // Small enough that tiny models take several waves too, and the tests see them. Both halves
+    // together hold any decode step's choice.
+    extent.wave_slots = MIN(WAVE_SLOTS, (u32)ceil_div(extent.layer_experts, 2));
+    extent.passing_slots = 2 * extent.wave_slots;
+    extent.table_entries = (u64)workload->expert_layer_count * extent.layer_experts;
+    return extent;
+}
+
+u64 expert_store_extra_bytes(const Workload *workload)
+{
+    Extent extent = extent_of(workload);
+    return extent.passing_slots * extent.slot_bytes +
+           extent.table_entries * (sizeof(u8 *) + GAINS_PER_EXPERT * sizeof(f32));
+}
+
+static u32 first_number(const ExpertStore *store, const ExpertLayer *layer)
+{
+    return layer->index * store->layer_experts;
+}
+
+// Pieces that follow one another in the bank, as most checkpoints have them, go in one copy.
+static void send_expert(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot)
+{
+    const Expert *expert = &layer->experts[id];
+    const u8 *pieces[] = {expert->down.codes,  expert->gate.codes,  expert->up.codes,
+                          expert->down.scales, expert->gate.scales, expert->up.scales};
+    cuda->experts->addresses[first_number(cuda->experts, layer) + id] = slot;
+    u64 bytes = 0;
+    for (u32 i = 0, first = 0; i < COUNT_OF(pieces) && pieces[i]; i++) {
+        bytes += i < 3 ? weight_code_bytes(&expert->up) : weight_scale_bytes(&expert->up);
+        if (i + 1 < COUNT_OF(pieces) && pieces[i + 1] == pieces[first] + bytes)
+            continue;
+        CU(cuda, cuMemcpyHtoDAsync_v2, slot, pieces[first], bytes, stream);
+        slot += bytes;
+        bytes = 0;
+        first = i + 1;
+    }
+}
+
+static void send_addresses(Cuda *cuda, CuStream stream, u32 first, u64 count)
+{
+    ExpertStore *store = cuda->experts;
+    CU(cuda, cuMemcpyHtoDAsync_v2, (void *)(store->device_addresses + first),
+       (const void *)(store->addresses + first), count * sizeof(u8 *), stream);
+}
+
+// The slot that the cache grants a missing expert, or else the next passing one.
+static u8 *place(ExpertStore *store, u32 number, bool always_admit, u32 *next_passing)
+{
+    u32 slot = expert_cache_admit(store->cache, number, always_admit);
+    if (slot != NO_SLOT)
+        return store->slots + slot * store->slot_bytes;
+    return store->passing_slots + (*next_passing)++ * store->slot_bytes;
+}
+
+static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
+{
+    f32(*gains)[GAINS_PER_EXPERT] = (void *)NEW(&scratch, f32, entries * GAINS_PER_EXPERT);
+    for (u32 i = 0; i < cuda->workload.expert_layer_count; i++) {
+        const ExpertLayer *layer = &cuda->workload.expert_layers[i];
+        for (u32 id = 0; id < layer->count; id++) {
+            f32 *row = gains[first_number(cuda->experts, layer) + id];
+            row[0] = layer->experts[id].down.gain;
+            row[1] = layer->experts[id].gate.gain;
+            row[2] = layer->experts[id].up.gain;
+        }
+    }
+    CU(cuda, cuMemcpyHtoDAsync_v2, cuda->experts->device_gains, gains, entries * sizeof *gains,
+       cuda->stream);
+    CU(cuda, cuStreamSynchronize, cuda->stream);
+}
+
+static void fill_cache(Cuda *cuda, u32 slot_count)
+{
+    ExpertStore *store = cuda->experts;
+    u32 filled = 0;
+    for (u32 id = 0; id < store->layer_experts; id++) {
+        for (u32 i = 0; i < cuda->workload.expert_layer_count && filled < slot_count; i++) {
+            const ExpertLayer *layer = &cuda->workload.expert_layers[i];
+            if (id >= layer->count)
+                continue;
+            u32 number = first_number(store, layer) + id;
+            u32 slot = expert_cache_admit(store->cache, number, true);
+            send_expert(cuda, cuda->stream, layer, id, store->slots + slot * store->slot_bytes);
+            expert_cache_release(store->cache, number);
+            filled++;
+        }
+    }
+}
+
+void expert_store_open(Cuda *cuda)
+{
+    Extent extent = extent_of(&cuda->workload);
+    if (extent.expert_count == 0)
+        return;
+    u32 slot_count = MIN(cuda->workload.cache_slots, extent.expert_count);
+    bool holds_all = slot_count == extent.expert_count;
+    u64 entries = extent.table_entries;
+    void *unused = NULL;
+
+    ExpertStore *store = cuda->experts = NEW(cuda->arena, ExpertStore, 1);
+    *store = (ExpertStore){
+        .cache = expert_cache_new(cuda->arena, (u32)entries, slot_count),
+        .layer_experts = extent.layer_experts,
+        .slot_bytes = extent.slot_bytes,
+        .holds_all = holds_all,
+        .slots = cuda_allocate(cuda, slot_count * extent.slot_bytes),
+        .passing_slots =
+            cuda_allocate(cuda, holds_all ? 0 : extent.passing_slots * extent.slot_bytes),
+        .wave_slots = extent.wave_slots,
+        .addresses = (const u8 **)cuda_allocate_mapped(cuda, entries * sizeof(u8 *), &unused),
+        .device_addresses = (const u8 **)cuda_allocate(cuda, entries * sizeof(u8 *)),
+        .device_gains = cuda_allocate(cuda, entries * GAINS_PER_EXPERT * sizeof(f32)),
+    };
+    store->mailbox = cuda_allocate_mapped(cuda, extent.layer_experts * sizeof(u32),
+                                          (void **)&store->device_mailbox);
+    CU(cuda, cuStreamCreate, &store->copies, CU_STREAM_NON_BLOCKING);
+    CU(cuda, cuEventCreate, &store->arrived, CU_EVENT_DISABLE_TIMING);
+    for (u32 half = 0; half < 2; half++)
+        CU(cuda, cuEventCreate, &store->computed[half], CU_EVENT_DISABLE_TIMING);
+    if (!cuda_ok(cuda))
+        return;
+
+    send_gains(cuda, *cuda->arena, entries);
+    fill_cache(cuda, slot_count);
+    send_addresses(cuda, cuda->stream, 0, entries);
+}
+
+DeviceExperts cuda_device_experts(Lowering *lowering, const ExpertLayer *layer)
+{
+    const ExpertStore *store = lowering->cuda->experts;
+    if (!store) // Measuring comes before opening.
+        return (DeviceExperts){0};
+    u64 first = first_number(store, layer);
+    return (DeviceExperts){store->device_addresses + first,
+                           store->device_gains + first * GAINS_PER_EXPERT};
+}
+
+u32 *expert_store_mailbox(const Cuda *cuda)
+{
+    const ExpertStore *store = cuda->experts;
+    return store && !store->holds_all ? store->device_mailbox : NULL;
+}
+
+static void begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens)
+{
+    if (layer->index == 0)
+        store->use_value = expert_cache_advance(store->cache, tokens);
+}
+
+void expert_store_fetch_chosen(Cuda *cuda, const ExpertsOp *op)
+{
+    if (!CU(cuda, cuStreamSynchronize, cuda->stream))
+        return;
+    ExpertStore *store = cuda->experts;
+    const u32 *ids = store->mailbox;
+    u32 first = first_number(store, op->layer);
+    begin_layer(store, op->layer, 1);
+    for (u32 rank = 0; rank < op->chosen; rank++) {
+        ASSERT(ids[rank] < op->layer->count);
+        expert_cache_hold(store->cache, first + ids[rank], store->use_value);
+    }
+
+    u32 misses = 0;
+    u32 next_passing = 0;
+    for (u32 rank = 0; rank < op->chosen; rank++) {
+        u32 number = first + ids[rank];
+        if (expert_cache_slot(store->cache, number) != NO_SLOT)
+            continue;
+        u8 *slot = place(store, number, true, &next_passing);
+        send_expert(cuda, cuda->stream, op->layer, ids[rank], slot);
+        misses++;
+    }
+    if (misses > 0)
+        send_addresses(cuda, cuda->stream, first, op->layer->count);
+
+    for (u32 rank = 0; rank < op->chosen; rank++)
+        expert_cache_release(store->cache, first + ids[rank]);
+    cuda->backend.decode_counts.hits += op->chosen - misses;
+    cuda->backend.decode_counts.misses += misses;
+}
+
+// Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
+static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
+{
+    Cuda *cuda = lowering->cuda;
+    ExpertStore *store = cuda->experts;
+    if (!CU(cuda, cuMemcpyDtoHAsync_v2, store->mailbox, token_counts, layer->count * sizeof(u32),
+            cuda->stream) ||
+        !CU(cuda, cuStreamSynchronize, cuda->stream))
+        return false;
+    begin_layer(store, layer, lowering->tokens);
+    for (u32 id = 0; id < layer->count; id++) {
+        if (store->mailbox[id] > 0)
+            expert_cache_hold(store->cache, first_number(store, layer) + id,
+                              (f32)store->mailbox[id] * store->use_value);
+    }
+    store->waves = 0;
+    return true;
+}
+
+static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
+{
+    ExpertStore *store = cuda->experts;
+    u32 first = first_number(store, layer);
+    u32 half = store->waves % 2;
+    if (store->waves > 0)
+        CU(cuda, cuEventRecord, store->computed[1 - half], cuda->stream);
+    if (store->waves > 1)
+        CU(cuda, cuStreamWaitEvent, store->copies, store->computed[half], 0);
+    store->waves++;
+
+    u32 next_passing = half * store->wave_slots;
+    u32 id = from;
+    for (u32 sent = 0; id < layer->count; id++) {
+        if (store->mailbox[id] == 0 || expert_cache_slot(store->cache, first + id) != NO_SLOT)
+            continue;
+        if (sent++ == store->wave_slots)
+            break;
+        send_expert(cuda, store->copies, layer, id, place(store, first + id, false, &next_passing));
+    }
+    send_addresses(cuda, store->copies, first + from, id - from);
+    CU(cuda, cuEventRecord, store->arrived, store->copies);
+    CU(cuda, cuStreamWaitEvent, cuda->stream, store->arrived, 0);
+    return (ExpertWave){from, id - from};
+}
+
+bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts,
+                           ExpertWave *wave)
+{
+    Cuda *cuda = lowering->cuda;
+    u32 from = wave->first + wave->count;
+    if (cuda->pass != PASS_RUN || cuda->experts->holds_all) {
+        *wave = (ExpertWave){0, layer->count};
+        return from == 0;
+    }
+    if (from == 0 && !hold_routed(lowering, layer, token_counts))
+        return false;
+    if (from < layer->count) {
+        *wave = send_wave(cuda, layer, from);
+        lowering->follows_transfer = true;
+        return true;
+    }
+    for (u32 id = 0; id < layer->count; id++)
+        expert_cache_release(cuda->experts->cache, first_number(cuda->experts, layer) + id);
+    return false;
+}

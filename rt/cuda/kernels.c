@@ -1,0 +1,124 @@
+#include "rt/cuda/kernels.h"
+
+#include "rt/base/str.h"
+
+// ./configure.py generates the table, which ends with a NULL name.
+typedef struct {
+    const char *name;
+    u64 arch;
+    const char *text;
+} KernelText;
+
+extern const KernelText kernel_texts[];
+
+struct Kernel {
+    Kernel *next; // In its bucket.
+    const char *name;
+    u32 arch;
+    ShapeValue shape[LAUNCH_MAX_SHAPE_VALUES];
+    CuFunction function;
+    u32 shared_bytes; // The most that a launch has asked for.
+};
+
+static const char *kernel_text(const char *name, u32 arch)
+{
+    const KernelText *entry = kernel_texts;
+    while (entry->name && (entry->arch != arch || strcmp(entry->name, name) != 0))
+        entry++;
+    ASSERT(entry->name);
+    return entry->text;
+}
+
+static bool is_name_byte(char byte)
+{
+    return (byte >= 'A' && byte <= 'Z') || (byte >= '0' && byte <= '9') || byte == '_';
+}
+
+static u32 shape_value(const Launch *launch, Str name)
+{
+    for (u32 i = 0; i < LAUNCH_MAX_SHAPE_VALUES && launch->shape[i].name; i++) {
+        if (str_equal(name, str_from_c(launch->shape[i].name)))
+            return launch->shape[i].value;
+    }
+    log_line("nibble: kernel %s has no value for $%.*s", launch->kernel, STR_ARG(name));
+    ASSERT(!"a shape value is missing");
+    return 0;
+}
+
+static void specialise(Text *out, Str text, const Launch *launch)
+{
+    u64 done = 0;
+    for (i64 mark; (mark = str_find(text, S("$"), done)) >= 0;) {
+        text_append(out, str_slice(text, done, (u64)mark));
+        done = (u64)mark + 1;
+        while (is_name_byte(text.at[done]))
+            done++;
+        text_format(out, "%u", shape_value(launch, str_slice(text, (u64)mark + 1, done)));
+    }
+    text_append(out, str_slice(text, done, text.length));
+}
+
+static bool compile(Cuda *cuda, Arena scratch, const Launch *launch, CuFunction *function)
+{
+    Text text = {.arena = &scratch};
+    Str ptx;
+    specialise(&text, str_from_c(kernel_text(launch->kernel, cuda->arch)), launch);
+    if (!text_finish(&text, &ptx, &cuda->failure))
+        return false;
+
+    char log[512] = "";
+    int options[] = {CU_JIT_ERROR_LOG, CU_JIT_ERROR_LOG_BYTES};
+    void *values[] = {log, (void *)(sizeof log - 1)}; // NOLINT(performance-no-int-to-ptr)
+    CuModule module = NULL;
+    if (!CU(cuda, cuModuleLoadDataEx, &module, ptx.at, COUNT_OF(options), options, values))
+        return fail_within(&cuda->failure, "kernel %s %s", launch->kernel, log);
+    return CU(cuda, cuModuleGetFunction, function, module, launch->kernel);
+}
+
+static u32 bucket_of(const Launch *launch)
+{
+    u32 hash = 0;
+    for (const char *byte = launch->kernel; *byte; byte++)
+        hash = hash * 31 + (u8)*byte;
+    for (u32 i = 0; i < LAUNCH_MAX_SHAPE_VALUES; i++)
+        hash = hash * 31 + launch->shape[i].value;
+    return hash % KERNEL_BUCKETS;
+}
+
+static bool serves(const Kernel *kernel, const Launch *launch, u32 arch)
+{
+    for (u32 i = 0; i < LAUNCH_MAX_SHAPE_VALUES; i++) {
+        const ShapeValue *have = &kernel->shape[i];
+        const ShapeValue *want = &launch->shape[i];
+        bool same_name = have->name == want->name ||
+                         (have->name && want->name && strcmp(have->name, want->name) == 0);
+        if (have->value != want->value || !same_name)
+            return false;
+    }
+    return kernel->arch == arch && strcmp(kernel->name, launch->kernel) == 0;
+}
+
+CuFunction kernel_function(Cuda *cuda, const Launch *launch)
+{
+    Kernel **bucket = &cuda->kernels[bucket_of(launch)];
+    Kernel *kernel = *bucket;
+    while (kernel && !serves(kernel, launch, cuda->arch))
+        kernel = kernel->next;
+
+    if (!kernel) {
+        ASSERT(cuda->pass == PASS_COMPILE);
+        kernel = NEW(cuda->arena, Kernel, 1);
+        *kernel = (Kernel){.next = *bucket, .name = launch->kernel, .arch = cuda->arch};
+        memcpy(kernel->shape, launch->shape, sizeof kernel->shape);
+        if (!compile(cuda, *cuda->arena, launch, &kernel->function))
+            return NULL;
+        *bucket = kernel;
+    }
+    if (launch->shared_bytes > kernel->shared_bytes) {
+        kernel->shared_bytes = launch->shared_bytes;
+        if (!CU(cuda, cuFuncSetAttribute, kernel->function, CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES,
+                (int)launch->shared_bytes))
+            return NULL;
+    }
+    return kernel->function;
+}

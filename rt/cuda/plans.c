@@ -1,0 +1,180 @@
+#include "rt/cuda/plans.h"
+
+#include <stdatomic.h>
+
+#include "rt/cuda/expert_store.h"
+
+typedef struct {
+    CuGraphExec graph;
+    const ExpertsOp *then_fetch; // NULL in the last segment.
+} Segment;
+
+// A decode plan is one graph when every expert is cached, and otherwise one between each two
+// routers.
+struct DecodeGraphs {
+    Segment *segments;
+    u32 count;
+    u32 cached_lookups; // Of experts in a run, when none can miss.
+};
+
+static bool is_decode(const Plan *plan)
+{
+    return plan->max_tokens <= DECODE_MAX_TOKENS;
+}
+
+static void lower_op(Lowering *lowering, const Op *op)
+{
+#define BY_CLASS(name) \
+    (lowering->is_decode ? cuda_##name##_decode : cuda_##name##_prefill)(lowering, &op->name)
+    switch (op->kind) {
+    case OP_LINEAR:
+        BY_CLASS(linear);
+        break;
+    case OP_EXPERTS:
+        BY_CLASS(experts);
+        break;
+    case OP_DELTANET:
+        BY_CLASS(deltanet);
+        break;
+    case OP_HYPER_READ:
+        BY_CLASS(hyper_read);
+        break;
+    case OP_INDEXER:
+        cuda_indexer(lowering, &op->indexer);
+        break;
+    case OP_ATTENTION:
+        cuda_attention(lowering, &op->attention);
+        break;
+    case OP_NGRAM:
+        cuda_ngram(lowering, &op->ngram);
+        break;
+    case OP_DEQUANTIZE:
+        cuda_dequantize(lowering, &op->dequantize);
+        break;
+    case OP_REPEAT:
+        cuda_repeat(lowering, &op->repeat);
+        break;
+    }
+}
+
+// Returns the most scratch memory that an op used.
+static u64 lower_plan(Cuda *cuda, Pass pass, Run run)
+{
+    const Plan *plan = &cuda->workload.plans[run.plan];
+    Lowering lowering = {
+        .cuda = cuda,
+        .step = plan->step,
+        .tokens = run.tokens,
+        .is_decode = is_decode(plan),
+        .first_token = run.first_token,
+        .sm_count = cuda->sm_count,
+        .max_shared_bytes = cuda->max_shared_bytes,
+        .arch = cuda->arch,
+        .follows_transfer = true,
+    };
+    cuda->pass = pass;
+    u64 scratch_bytes = 0;
+    for (u32 i = 0; i < plan->count && cuda_ok(cuda); i++) {
+        if (run.cancelled && atomic_load(run.cancelled))
+            break;
+        lowering.scratch_used = 0;
+        lower_op(&lowering, &plan->ops[i]);
+        scratch_bytes = MAX(scratch_bytes, lowering.scratch_used);
+    }
+    return scratch_bytes;
+}
+
+// Lowers every plan at every size that can choose different kernels.
+static u64 lower_all_sizes(Cuda *cuda, Pass pass)
+{
+    u64 scratch_bytes = 0;
+    for (u32 plan = 0; plan < cuda->workload.plan_count; plan++) {
+        u32 max_tokens = cuda->workload.plans[plan].max_tokens;
+        for (u32 tokens = 1; tokens < 2 * max_tokens; tokens *= 2) {
+            u64 bytes = lower_plan(cuda, pass, (Run){plan, .tokens = MIN(tokens, max_tokens)});
+            scratch_bytes = MAX(scratch_bytes, bytes);
+        }
+    }
+    return scratch_bytes;
+}
+
+u64 plans_measure(Cuda *cuda, const Workload *workload)
+{
+    cuda->workload = *workload;
+    return lower_all_sizes(cuda, PASS_MEASURE) + CUDA_COUNTERS * sizeof(u32) +
+           expert_store_extra_bytes(workload);
+}
+
+static void begin_segment(Cuda *cuda)
+{
+    CU(cuda, cuStreamBeginCapture_v2, cuda->stream, CU_CAPTURE_THREAD_LOCAL);
+}
+
+static void end_segment(Cuda *cuda, const ExpertsOp *then_fetch)
+{
+    Segment *segment = &cuda->capturing->segments[cuda->capturing->count++];
+    segment->then_fetch = then_fetch;
+    CuGraph graph = NULL;
+    CU(cuda, cuStreamEndCapture, cuda->stream, &graph);
+    CU(cuda, cuGraphInstantiateWithFlags, &segment->graph, graph, 0);
+    CU(cuda, cuGraphDestroy, graph);
+}
+
+void plans_pause_for_experts(Lowering *lowering, const ExpertsOp *op)
+{
+    if (lowering->cuda->pass != PASS_CAPTURE)
+        return;
+    end_segment(lowering->cuda, op);
+    begin_segment(lowering->cuda);
+    lowering->follows_transfer = true;
+}
+
+static void capture(Cuda *cuda, u32 index)
+{
+    const Plan *plan = &cuda->workload.plans[index];
+    DecodeGraphs *graphs = &cuda->graphs[index];
+    graphs->segments = NEW(cuda->arena, Segment, plan->count + 1);
+    cuda->capturing = graphs;
+    begin_segment(cuda);
+    lower_plan(cuda, PASS_CAPTURE, (Run){index, .tokens = plan->max_tokens});
+    end_segment(cuda, NULL);
+
+    for (u32 i = 0; i < plan->count && graphs->count == 1; i++) {
+        if (plan->ops[i].kind == OP_EXPERTS)
+            graphs->cached_lookups += plan->ops[i].experts.chosen;
+    }
+}
+
+void plans_prepare(Cuda *cuda, const Workload *workload)
+{
+    cuda->workload = *workload;
+    cuda->scratch = cuda_allocate(cuda, lower_all_sizes(cuda, PASS_MEASURE));
+    cuda->counters = cuda_allocate(cuda, CUDA_COUNTERS * sizeof(u32));
+    CU(cuda, cuMemsetD8Async, cuda->counters, 0, CUDA_COUNTERS * sizeof(u32), cuda->stream);
+    // The cache fills in the background while the kernels compile.
+    expert_store_open(cuda);
+    lower_all_sizes(cuda, PASS_COMPILE);
+
+    cuda->graphs = NEW(cuda->arena, DecodeGraphs, workload->plan_count);
+    for (u32 plan = 0; plan < workload->plan_count; plan++) {
+        if (is_decode(&workload->plans[plan]))
+            capture(cuda, plan);
+    }
+}
+
+void plans_run(Cuda *cuda, Run run)
+{
+    const Plan *plan = &cuda->workload.plans[run.plan];
+    ASSERT(run.tokens >= 1 && run.tokens <= plan->max_tokens);
+    if (!is_decode(plan)) {
+        lower_plan(cuda, PASS_RUN, run);
+        return;
+    }
+    const DecodeGraphs *graphs = &cuda->graphs[run.plan];
+    for (u32 i = 0; i < graphs->count; i++) {
+        const Segment *segment = &graphs->segments[i];
+        if (CU(cuda, cuGraphLaunch, segment->graph, cuda->stream) && segment->then_fetch)
+            expert_store_fetch_chosen(cuda, segment->then_fetch);
+    }
+    cuda->backend.decode_counts.hits += graphs->cached_lookups;
+}

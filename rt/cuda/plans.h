@@ -1,0 +1,11 @@
+// rt/cuda/plans.h: takes whole plans through the passes. Failures are recorded in the Cuda.
+#pragma once
+#include "rt/cuda/device.h"
+
+u64 plans_measure(Cuda *cuda, const Workload *workload);
+void plans_prepare(Cuda *cuda, const Workload *workload);
+void plans_run(Cuda *cuda, Run run);
+
+// Ends the graph being captured. When it has run, the host fetches the experts that the router
+// has just chosen for `op`, and launches the next graph.
+void plans_pause_for_experts(Lowering *lowering, const ExpertsOp *op);
