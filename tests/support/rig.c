@@ -1,0 +1,472 @@
+#include "tests/support/rig.h"
+
+#include <criterion/criterion.h>
+
+#include "rt/base/os.h"
+#include "rt/base/random.h"
+#include "rt/cpu/cpu.h"
+#include "rt/cuda/cuda.h"
+#include "rt/op/reference.h"
+
+#define MAX_OPS 64
+#define MAX_BUFFERS 64
+#define MAX_EXPERT_LAYERS 8
+#define ROTARY_PAST_ROWS 8
+#define CPU_THREADS 3
+#define PAGE_BYTES 4096
+#define POISON 0xFF
+#define POISONED_BF16 0xFFFF
+
+typedef enum {
+    BUFFER_ROWS,
+    BUFFER_ROTARY,
+    BUFFER_SELECTION,
+    BUFFER_VALUES,
+    BUFFER_BF16_VALUES,
+} BufferKind;
+
+typedef struct {
+    const char *name;
+    BufferKind kind;
+    bool is_filled;
+    bool is_checked;
+    void *at;
+    u64 bytes;
+    u32 width;
+    u32 stride;
+    u32 block_tokens;
+} Buffer;
+
+struct Rig {
+    const RigCase *test;
+    Backend *backend;
+    Arena arena;
+    Random random;
+    Op ops[MAX_OPS];
+    Plan plan;
+    Step *step;
+    Workload workload;
+    ExpertLayer expert_layers[MAX_EXPERT_LAYERS];
+    Buffer buffers[MAX_BUFFERS];
+    u32 buffer_count;
+};
+
+static void finish(Rig *rig)
+{
+    Error err = {0};
+    cr_assert(rig->backend->finish(rig->backend, &err), "%s: %s", rig->test->name, err.message);
+}
+
+static void upload(Rig *rig, void *to, const void *host, u64 bytes)
+{
+    rig->backend->upload(rig->backend, to, host, bytes);
+    finish(rig);
+}
+
+static f32 uniform(Random *random, f32 low, f32 high)
+{
+    return low + (high - low) * (f32)(random_next(random) >> 40) * 0x1p-24f;
+}
+
+static void *poisoned_host(Arena *arena, u64 bytes)
+{
+    return memset(arena_push(arena, 1, bytes, 8), POISON, bytes);
+}
+
+void rig_add_op(Rig *rig, Op op)
+{
+    ASSERT(rig->plan.count < MAX_OPS);
+    rig->ops[rig->plan.count++] = op;
+}
+
+void *rig_copy(Rig *rig, const void *host, u64 bytes)
+{
+    Error err = {0};
+    void *at = rig->backend->allocate(rig->backend, MAX(bytes, 1), &err);
+    cr_assert(at != NULL, "%s: %s", rig->test->name, err.message);
+    if (bytes > 0)
+        upload(rig, at, host, bytes);
+    return at;
+}
+
+void *rig_poisoned(Rig *rig, u64 bytes)
+{
+    Arena scratch = rig->arena;
+    return rig_copy(rig, poisoned_host(&scratch, bytes), bytes);
+}
+
+f32 *rig_values(Rig *rig, u64 count, f32 low, f32 high)
+{
+    Arena scratch = rig->arena;
+    f32 *values = NEW(&scratch, f32, count);
+    for (u64 i = 0; i < count; i++)
+        values[i] = uniform(&rig->random, low, high);
+    return rig_copy(rig, values, count * sizeof(f32));
+}
+
+bf16 *rig_bf16_values(Rig *rig, u64 count, f32 low, f32 high)
+{
+    Arena scratch = rig->arena;
+    bf16 *values = NEW(&scratch, bf16, count);
+    for (u64 i = 0; i < count; i++)
+        values[i] = bf16_from_f32(uniform(&rig->random, low, high));
+    return rig_copy(rig, values, count * sizeof(bf16));
+}
+
+// Allocates the buffer unless it has an address.
+static void *add_buffer(Rig *rig, Buffer buffer)
+{
+    ASSERT(rig->buffer_count < MAX_BUFFERS);
+    if (!buffer.at)
+        buffer.at = rig_poisoned(rig, buffer.bytes);
+    rig->buffers[rig->buffer_count++] = buffer;
+    return buffer.at;
+}
+
+static Rows add_rows(Rig *rig, u32 width, Buffer buffer)
+{
+    buffer.kind = BUFFER_ROWS;
+    buffer.width = width;
+    buffer.stride = (u32)round_up(width, 4);
+    buffer.bytes = sizeof(f32) * rig->test->max_tokens * buffer.stride;
+    return (Rows){add_buffer(rig, buffer), buffer.stride};
+}
+
+Rows rig_input(Rig *rig, u32 width)
+{
+    return add_rows(rig, width, (Buffer){.name = "input", .is_filled = true});
+}
+
+Rows rig_output(Rig *rig, u32 width)
+{
+    return add_rows(rig, width, (Buffer){.name = "output", .is_checked = true});
+}
+
+Rows rig_residual(Rig *rig, u32 width)
+{
+    return add_rows(rig, width, (Buffer){"residual", .is_filled = true, .is_checked = true});
+}
+
+void rig_check_values(Rig *rig, const char *name, const f32 *at, u64 count)
+{
+    add_buffer(rig, (Buffer){name, BUFFER_VALUES, .is_checked = true, .at = (void *)at,
+                             .bytes = count * sizeof(f32)});
+}
+
+void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count)
+{
+    add_buffer(rig, (Buffer){name, BUFFER_BF16_VALUES, .is_checked = true, .at = (void *)at,
+                             .bytes = count * sizeof(bf16)});
+}
+
+static Selection add_selection(Rig *rig, u32 budget, u32 block_tokens, bool is_input)
+{
+    Buffer buffer = {
+        .name = "selection",
+        .kind = BUFFER_SELECTION,
+        .is_filled = is_input,
+        .is_checked = !is_input,
+        .bytes = sizeof(u32) * rig->test->max_tokens * budget,
+        .width = budget,
+        .block_tokens = block_tokens,
+    };
+    return (Selection){add_buffer(rig, buffer), budget, block_tokens};
+}
+
+Selection rig_input_selection(Rig *rig, u32 budget, u32 block_tokens)
+{
+    return add_selection(rig, budget, block_tokens, true);
+}
+
+Selection rig_output_selection(Rig *rig, u32 budget, u32 block_tokens)
+{
+    return add_selection(rig, budget, block_tokens, false);
+}
+
+Rotary rig_rotary(Rig *rig, u32 pairs)
+{
+    u64 bytes = sizeof(f32) * (ROTARY_PAST_ROWS + rig->test->max_tokens) * 2 * pairs;
+    const f32 *at = add_buffer(
+        rig, (Buffer){"rotary", BUFFER_ROTARY, .is_filled = true, .bytes = bytes, .width = pairs});
+    return (Rotary){at + (u64)ROTARY_PAST_ROWS * 2 * pairs, pairs};
+}
+
+// Any code but NaN; mostly large ones, so that most columns count.
+static u8 random_e4m3(Random *random)
+{
+    u64 bits = random_next(random);
+    u8 code = (u8)(bits >> 8 & 7 ? bits | 0x60 : bits);
+    return (code & 0x7F) == 0x7F ? code - 1 : code;
+}
+
+static Weight random_weight(Arena *arena, Random *random, u32 format, u32 rows, u32 cols)
+{
+    Weight weight = {.format = format, .rows = rows, .cols = cols, .gain = 1};
+    u64 code_bytes = weight_code_bytes(&weight);
+    u64 scale_bytes = weight_scale_bytes(&weight);
+    // The odd byte misaligns what follows.
+    u8 *codes = NEW(arena, u8, code_bytes + 1) + 1;
+    u8 *scales = NEW(arena, u8, scale_bytes + 2) + 1;
+    for (u64 i = 0; i < code_bytes; i++) {
+        if (format == FORMAT_BF16) {
+            bf16 code = bf16_from_f32(uniform(random, -1, 1));
+            memcpy(&codes[i++], &code, sizeof code);
+        } else {
+            codes[i] = format == FORMAT_NVFP4 ? (u8)random_next(random) : random_e4m3(random);
+        }
+    }
+    for (u64 i = 0; i < scale_bytes; i++) {
+        u64 bits = random_next(random);
+        scales[i] = (u8)(format == FORMAT_NVFP4 ? 0x38 + bits % 24 : 120 + bits % 3);
+    }
+    weight.codes = codes;
+    weight.scales = scale_bytes ? scales : NULL;
+
+    Arena scratch = *arena;
+    f32 *decoded = NEW(&scratch, f32, cols);
+    u32 sampled = MIN(rows, 8);
+    f32 squares = 0;
+    for (u32 row = 0; row < sampled; row++) {
+        weight_decode_row(&weight, row, decoded);
+        squares += reference_dot(decoded, decoded, cols);
+    }
+    if (squares > 0)
+        weight.gain = uniform(random, 0.8f, 1.25f) / sqrtf(squares / (f32)sampled);
+    return weight;
+}
+
+Weight rig_weight(Rig *rig, u32 format, u32 rows, u32 cols)
+{
+    Arena scratch = rig->arena;
+    Weight weight = random_weight(&scratch, &rig->random, format, rows, cols);
+    weight.codes = rig_copy(rig, weight.codes, weight_code_bytes(&weight));
+    if (weight.scales)
+        weight.scales = rig_copy(rig, weight.scales, weight_scale_bytes(&weight));
+    return weight;
+}
+
+const ExpertLayer *rig_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width)
+{
+    u32 index = rig->workload.expert_layer_count++;
+    ASSERT(index < MAX_EXPERT_LAYERS);
+    Expert *experts = NEW(&rig->arena, Expert, count);
+    u8 *bank = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
+    for (u32 i = 0; i < count; i++) {
+        experts[i].gate = random_weight(&rig->arena, &rig->random, format, width, hidden);
+        experts[i].up = random_weight(&rig->arena, &rig->random, format, width, hidden);
+        experts[i].down = random_weight(&rig->arena, &rig->random, format, hidden, width);
+    }
+    u8 *bank_end = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
+    rig->backend->pin(rig->backend, bank, (u64)(bank_end - bank));
+    rig->expert_layers[index] = (ExpertLayer){experts, count, index};
+    return &rig->expert_layers[index];
+}
+
+static void fill_rows(f32 *rows, const Buffer *buffer, Span span, Random *random)
+{
+    for (u64 row = 0; row < span.count; row++)
+        for (u32 i = 0; i < buffer->width; i++)
+            rows[row * buffer->stride + i] = uniform(random, -1, 1);
+}
+
+// A token's angles are the same in every run. Rows from before the sequence stay poisoned.
+static void fill_rotary(f32 *rows, u64 pairs, Span span)
+{
+    for (u64 row = 0; row < ROTARY_PAST_ROWS + span.count; row++) {
+        if (span.first + row < ROTARY_PAST_ROWS)
+            continue;
+        Random random = {span.first + row};
+        for (u64 j = 0; j < pairs; j++) {
+            f32 angle = uniform(&random, -3.14f, 3.14f);
+            rows[row * 2 * pairs + j] = cosf(angle);
+            rows[row * 2 * pairs + pairs + j] = sinf(angle);
+        }
+    }
+}
+
+static u32 complete_blocks(const Buffer *buffer, Span span, u32 row)
+{
+    return (span.first + row + 1) / buffer->block_tokens;
+}
+
+static void fill_selection(u32 *rows, const Buffer *buffer, Span span, Random *random)
+{
+    for (u32 row = 0; row < span.count; row++) {
+        u32 blocks = complete_blocks(buffer, span, row);
+        if (blocks <= buffer->width)
+            continue;
+        for (u32 block = 0, taken = 0; taken < buffer->width; block++)
+            if (random_next(random) % (blocks - block) < buffer->width - taken)
+                rows[row * buffer->width + taken++] = block;
+    }
+}
+
+static void refill(Rig *rig, const Buffer *buffer, Span span)
+{
+    if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_BF16_VALUES)
+        return;
+    Arena scratch = rig->arena;
+    void *host = poisoned_host(&scratch, buffer->bytes);
+    if (buffer->is_filled && buffer->kind == BUFFER_ROWS)
+        fill_rows(host, buffer, span, &rig->random);
+    if (buffer->is_filled && buffer->kind == BUFFER_SELECTION)
+        fill_selection(host, buffer, span, &rig->random);
+    if (buffer->kind == BUFFER_ROTARY)
+        fill_rotary(host, buffer->width, span);
+    upload(rig, buffer->at, host, buffer->bytes);
+}
+
+static void run(Rig *rig, Span span)
+{
+    ASSERT(span.count <= rig->plan.max_tokens);
+    for (u32 i = 0; i < rig->buffer_count; i++)
+        refill(rig, &rig->buffers[i], span);
+    upload(rig, rig->step, &(Step){span.first}, sizeof(Step));
+    rig->backend->run(rig->backend, (Run){.first_token = span.first, .tokens = span.count});
+    finish(rig);
+}
+
+static void *download(Rig *rig, Arena *arena, const Buffer *buffer)
+{
+    void *host = arena_push(arena, 1, buffer->bytes, 8);
+    rig->backend->download(rig->backend, host, buffer->at, buffer->bytes);
+    finish(rig);
+    return host;
+}
+
+static bool vectors_agree(const f32 *got, const f32 *expected, u64 count, f32 tolerance, Error *err)
+{
+    f64 error = 0;
+    f64 size = 0;
+    f64 largest = -1;
+    u64 worst = 0;
+    for (u64 i = 0; i < count; i++) {
+        f64 square = ((f64)got[i] - expected[i]) * ((f64)got[i] - expected[i]);
+        if (square > largest || (__builtin_isnan(square) && !__builtin_isnan(largest))) {
+            largest = square;
+            worst = i;
+        }
+        error += square;
+        size += (f64)expected[i] * expected[i];
+    }
+    if (sqrt(error) <= tolerance * sqrt(size))
+        return true;
+    return fail(err, ERR_DEVICE, "error %g exceeds %g; value %lu of %lu is %g, not %g",
+                sqrt(error / size), tolerance, worst, count, got[worst], expected[worst]);
+}
+
+static bool caches_agree(const bf16 *got, const bf16 *expected, u64 count, f32 tolerance,
+                         Arena scratch, Error *err)
+{
+    f32 *wide_got = NEW(&scratch, f32, count);
+    f32 *wide_expected = NEW(&scratch, f32, count);
+    for (u64 i = 0; i < count; i++) {
+        if (got[i] == POISONED_BF16 && expected[i] == POISONED_BF16)
+            continue;
+        wide_got[i] = bf16_to_f32(got[i]);
+        wide_expected[i] = bf16_to_f32(expected[i]);
+    }
+    return vectors_agree(wide_got, wide_expected, count, tolerance, err);
+}
+
+static bool selections_agree(const u32 *got, const u32 *expected, const Buffer *buffer, Span span,
+                             Error *err)
+{
+    for (u32 at = 0; at < span.count * buffer->width; at++) {
+        u32 row = at / buffer->width;
+        if (complete_blocks(buffer, span, row) > buffer->width && got[at] != expected[at])
+            return fail(err, ERR_DEVICE, "row %u: choice %u is block %u, not %u", row,
+                        at % buffer->width, got[at], expected[at]);
+    }
+    return true;
+}
+
+static bool buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error *err)
+{
+    Arena scratch = rig->arena;
+    const Buffer *buffer = &rig->buffers[index];
+    const void *got = download(rig, &scratch, buffer);
+    const void *expected = download(reference, &scratch, &reference->buffers[index]);
+    f32 tolerance = rig->test->tolerance;
+    switch (buffer->kind) {
+    case BUFFER_VALUES:
+        return vectors_agree(got, expected, buffer->bytes / sizeof(f32), tolerance, err);
+    case BUFFER_BF16_VALUES:
+        return caches_agree(got, expected, buffer->bytes / sizeof(bf16), tolerance, scratch, err);
+    case BUFFER_SELECTION:
+        return selections_agree(got, expected, buffer, span, err);
+    default:
+        for (u64 row = 0; row < span.count; row++) {
+            u64 at = row * buffer->stride;
+            if (!vectors_agree((const f32 *)got + at, (const f32 *)expected + at, buffer->width,
+                               tolerance, err))
+                return fail_within(err, "row %lu", row);
+        }
+        return true;
+    }
+}
+
+static Backend *open_device(Arena *arena, const RigCase *test)
+{
+    static Workers *workers;
+    Error err = {0};
+    if (test->device == RIG_CPU) {
+        if (!workers)
+            workers = workers_start(arena, CPU_THREADS, &err);
+        cr_assert(workers != NULL, "%s", err.message);
+        return cpu_open(arena, workers);
+    }
+    CudaOptions options = {.target = test->target};
+    if (!options.target)
+        options.target = os_environment("NIBBLE_TEST_TARGET");
+    Backend *backend = cuda_open(arena, options, &err);
+    cr_assert(backend != NULL, "%s: %s", test->name, err.message);
+    return backend;
+}
+
+static Rig *rig_open(Arena *arena, const RigCase *test, Backend *backend)
+{
+    Rig *rig = NEW(arena, Rig, 1);
+    rig->test = test;
+    rig->backend = backend;
+    rig->arena = arena_split(arena, 4 * GIB);
+    rig->step = rig_poisoned(rig, sizeof(Step));
+    rig->plan = (Plan){.ops = rig->ops, .max_tokens = test->max_tokens, .step = rig->step};
+    rig->workload = (Workload){.plans = &rig->plan,
+                               .plan_count = 1,
+                               .expert_layers = rig->expert_layers,
+                               .cache_slots = test->cache_slots};
+    test->build(rig, test->shape);
+
+    Error err = {0};
+    u64 bytes;
+    bool is_ready = backend->measure(backend, &rig->workload, &bytes, &err) &&
+                    backend->prepare(backend, &rig->workload, &err);
+    cr_assert(is_ready, "%s: %s", test->name, err.message);
+    return rig;
+}
+
+void rig_check(const RigCase *test)
+{
+    Arena arena = arena_reserve(9 * GIB);
+    Rig *reference = rig_open(&arena, test, reference_open(&arena));
+    Rig *rig = rig_open(&arena, test, open_device(&arena, test));
+
+    u32 comparisons = 0;
+    Span span = {.first = test->first_token};
+    for (u32 number = 0; number < COUNT_OF(test->runs) && test->runs[number] > 0; number++) {
+        span = (Span){span.first + span.count, test->runs[number]};
+        run(reference, span);
+        run(rig, span);
+        for (u32 i = 0; i < rig->buffer_count; i++) {
+            if (!rig->buffers[i].is_checked)
+                continue;
+            Error err = {0};
+            cr_assert(buffers_agree(rig, reference, i, span, &err),
+                      "%s: buffer %u (%s), run %u (%u tokens from %u): %s", test->name, i,
+                      rig->buffers[i].name, number, span.count, span.first, err.message);
+            comparisons++;
+        }
+    }
+    cr_assert(comparisons > 0, "%s compares nothing", test->name);
+}
