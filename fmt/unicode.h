@@ -28,5 +28,5 @@ bool unicode_is_printable(u32 character);
 u32 unicode_to_lower(u32 character);
 u32 unicode_to_upper(u32 character);
 
-// `text` must be valid. The result may borrow it.
+// NFC as `tokenizers` computes it. `text` must be valid, and the result may borrow it.
 MUST_USE bool unicode_nfc(Arena *arena, Str text, Str *out, Error *err);

@@ -1,0 +1,132 @@
+// Passes text through the stages: added tokens, NFC, added tokens again, splitters, BPE.
+#include "fmt/tokenizer/parts.h"
+#include "fmt/unicode.h"
+
+// Symbols and ids are counted in 32 bits, after NFC has perhaps tripled the text.
+#define TEXT_MAX_BYTES GIB
+#define MATCHER_BYTES (128 * KIB) // PCRE2's interpreter starts with 20 KiB of frames.
+
+typedef struct {
+    Arena *ids; // Holds nothing else, so the ids are contiguous.
+    const Tokenizer *tokenizer;
+    Matcher *matcher;
+    bool parses_special;
+    Error *err;
+} Encoder;
+
+typedef bool EncodeText(Encoder *encoder, Arena scratch, Str text);
+
+static bool emit(Encoder *encoder, const u32 *ids, u32 count)
+{
+    u32 *added = TRY_NEW(encoder->ids, u32, count, encoder->err);
+    if (added && count)
+        memcpy(added, ids, count * sizeof *ids);
+    return added;
+}
+
+static bool encode_piece(Encoder *encoder, Arena scratch, Str text, u32 stage)
+{
+    const Tokenizer *tokenizer = encoder->tokenizer;
+    if (!text.length)
+        return true;
+    if (stage == tokenizer->splitter_count)
+        return bpe_encode(encoder->ids, scratch, &tokenizer->bpe, text, encoder->err);
+
+    const Splitter *splitter = &tokenizer->splitters[stage];
+    if (splitter->adds_prefix_space && text.at[0] != ' ') {
+        Text spaced = {.arena = &scratch};
+        text_append_char(&spaced, ' ');
+        text_append(&spaced, text);
+        if (!text_finish(&spaced, &text, encoder->err))
+            return false;
+    }
+    u64 done = 0;
+    for (u64 from = 0; splitter->regex && from < text.length;) {
+        Span match;
+        if (!regex_find(encoder->matcher, splitter->regex, text, from, &match, encoder->err) ||
+            !encode_piece(encoder, scratch, str_slice(text, done, match.begin), stage + 1) ||
+            !encode_piece(encoder, scratch, str_slice(text, match.begin, match.end), stage + 1))
+            return false;
+        from = done = match.end;
+        if (match.begin == match.end && from < text.length)
+            utf8_next(text, &from);
+    }
+    return encode_piece(encoder, scratch, str_slice(text, done, text.length), stage + 1);
+}
+
+static u64 skip_space_backward(Str text, u64 offset, u64 limit)
+{
+    for (u64 before = offset; offset > limit && unicode_is_space(utf8_previous(text, &before));)
+        offset = before;
+    return offset;
+}
+
+static u64 skip_space_forward(Str text, u64 offset)
+{
+    for (u64 after = offset; offset < text.length && unicode_is_space(utf8_next(text, &after));)
+        offset = after;
+    return offset;
+}
+
+// Emits the added tokens in `text`, and hands what lies between them to `encode_rest`.
+static bool cut_out_added(Encoder *encoder, Arena scratch, const AddedTokens *added, Str text,
+                          EncodeText *encode_rest)
+{
+    u64 done = 0;
+    for (u64 at = 0, length; at < text.length; at += length) {
+        length = 1;
+        if (!added->first_bytes[(u8)text.at[at]])
+            continue;
+        const AddedToken *token = added_match(added, str_slice(text, at, text.length), &length);
+        if (!token || (token->is_special && !encoder->parses_special))
+            continue;
+        u64 begin = token->takes_space_before ? skip_space_backward(text, at, done) : at;
+        if (done < begin && !encode_rest(encoder, scratch, str_slice(text, done, begin)))
+            return false;
+        if (!emit(encoder, &token->id, 1))
+            return false;
+        done = token->takes_space_after ? skip_space_forward(text, MAX(done, at + length))
+                                        : at + length;
+    }
+    return done == text.length || encode_rest(encoder, scratch, str_slice(text, done, text.length));
+}
+
+static bool encode_plain(Encoder *encoder, Arena scratch, Str text)
+{
+    return encode_piece(encoder, scratch, text, 0);
+}
+
+static bool encode_unnormalized(Encoder *encoder, Arena scratch, Str text)
+{
+    const Tokenizer *tokenizer = encoder->tokenizer;
+    if (tokenizer->normalizes && !unicode_nfc(&scratch, text, &text, encoder->err))
+        return false;
+    return cut_out_added(encoder, scratch, &tokenizer->added_normalized, text, encode_plain);
+}
+
+bool tokenizer_encode(Arena *keep, Arena scratch, const Tokenizer *tokenizer, Str text,
+                      EncodeOptions options, Tokens *out, Error *err)
+{
+    if (text.length > TEXT_MAX_BYTES)
+        return fail(err, ERR_TOO_LONG, "the text is over 1 GiB long; send less");
+    if (!utf8_is_valid(text))
+        return fail(err, ERR_INPUT, "the text is not UTF-8; encode it as UTF-8");
+
+    Arena matcher_arena = {scratch.next, scratch.next};
+    scratch.next += MIN(MATCHER_BYTES, (u64)(scratch.end - scratch.next) / 2);
+    matcher_arena.end = scratch.next;
+    Encoder encoder = {.ids = keep,
+                       .tokenizer = tokenizer,
+                       .matcher = regex_matcher(&matcher_arena, text.length, err),
+                       .parses_special = options.parse_special,
+                       .err = err};
+    u32 *first = TRY_NEW(keep, u32, 0, err);
+    Tokens before = options.add_special ? tokenizer->before : (Tokens){0};
+    Tokens after = options.add_special ? tokenizer->after : (Tokens){0};
+    if (!encoder.matcher || !first || !emit(&encoder, before.ids, before.count) ||
+        !cut_out_added(&encoder, scratch, &tokenizer->added_raw, text, encode_unnormalized) ||
+        !emit(&encoder, after.ids, after.count))
+        return false;
+    *out = (Tokens){first, (u32)((u32 *)keep->next - first)};
+    return true;
+}
