@@ -1,0 +1,124 @@
+"""Checks nibble against transformers on a pretrained Llama or Qwen3 model.
+
+The model is served as it is, in NVFP4, and in NVFP4 with its feed-forward layers cut into experts.
+Needs PyTorch and the openai package: python -m tests.oracle.real_model FOLDER
+"""
+
+import argparse
+import math
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import httpx2
+import openai
+import transformers
+
+from tests.e2e.nibble_server import serve
+from tests.oracle import reference, requantise, scores
+
+QUESTIONS = (
+    "What is the capital of France?",
+    "Explain in two sentences why the sky is blue.",
+    "Write a Python function that reverses a string.",
+    "Give me three tips for a long train journey.",
+)
+TEXT = topics["execmodel"]  # A chapter of the Python reference, which ships with Python.
+
+
+def chat_prompt(tokenizer: Any, question: str) -> list[int]:
+    messages = [{"role": "user", "content": question}]
+    return list(tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
+
+
+def served_answers(socket_path: Path, max_tokens: int) -> list[Any]:
+    transport = httpx2.Client(transport=httpx2.HTTPTransport(uds=str(socket_path)), timeout=600)
+    with openai.OpenAI(
+        base_url="http://localhost/v1", api_key="-", http_client=transport
+    ) as client:
+        return [
+            client.chat.completions.create(
+                model="any",
+                messages=[{"role": "user", "content": question}],
+                temperature=0,
+                max_tokens=max_tokens,
+            )
+            for question in QUESTIONS
+        ]
+
+
+def shortfalls(model: reference.Model, tokenizer: Any, question: str, reply: Any) -> list[float]:
+    """For each token of an answer, how much likelier transformers finds its own first choice."""
+    prompt, choice = chat_prompt(tokenizer, question), reply.choices[0]
+    assert reply.usage.prompt_tokens == len(prompt), "the chat prompt is not that of transformers"
+    answer = tokenizer.encode(choice.message.content, add_special_tokens=False)
+    answer += [tokenizer.eos_token_id] if choice.finish_reason == "stop" else []
+    rows = reference.forced_rows(model, prompt + answer)[len(prompt) - 1 :]
+    return [max(row.values()) - row[token] for row, token in zip(rows, answer, strict=True)]
+
+
+def perplexity(trace: scores.Trace, rows: list[scores.Row]) -> float:
+    text = trace.tokens[1 : trace.prompt_length]
+    return math.exp(-statistics.fmean(rows[index][token] for index, token in enumerate(text)))
+
+
+def check(name: str, folder: Path, source: reference.Source, options: argparse.Namespace) -> bool:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.folder)
+    model = reference.build_model(source)
+    trace = reference.greedy_trace(model, tokenizer.encode(TEXT)[: options.text_tokens], 16)
+
+    slots = source.config["num_hidden_layers"] * requantise.EXPERTS // 4
+    flags = ["--context", 2048, *options.flags]
+    flags += ["--moe-cache-size", slots] if "num_experts" in source.config else []
+    with serve(folder, *flags, device=options.device) as server:
+        rows = scores.served_rows(partial(server.post, "/v1/completions"), trace)
+        replies = served_answers(server.socket_path, options.answer_tokens)
+    gaps = [shortfalls(model, tokenizer, *pair) for pair in zip(QUESTIONS, replies, strict=True)]
+
+    reference.round_to_bf16(model)
+    bf16_rows = reference.forced_rows(model, trace.tokens)
+    errors, bf16_errors = scores.measure(trace, rows), scores.measure(trace, bf16_rows)
+    near_tie = 2 * scores.tolerance(bf16_errors)["mean"]  # Either token's score may be off.
+    widest = max(map(max, gaps))
+    passed = widest <= near_tie and not scores.excesses(errors, bf16_errors)
+
+    print(f"{'pass' if passed else 'FAIL'}  {name}")
+    print(f"  perplexity over {trace.prompt_length} tokens: nibble {perplexity(trace, rows):.3f},")
+    print(f"    transformers {perplexity(trace, trace.rows):.3f} in f32", end=" ")
+    print(f"and {perplexity(trace, bf16_rows):.3f} in BF16")
+    print(f"  errors/tolerances: {scores.describe(errors, bf16_errors)}")
+    print(f"  greedy chat: {sum(max(answer) == 0 for answer in gaps)} of {len(gaps)}", end=" ")
+    print(f"answers identical; widest near-tie {widest:.4f}/{near_tie:.4f}")
+    print(f"  {QUESTIONS[0]} {replies[0].choices[0].message.content!r}", flush=True)
+    return passed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other options are passed on to nibble serve."
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--device", choices=("gpu", "sim", "cpu"), default="gpu")
+    parser.add_argument("--text-tokens", type=int, default=1024)
+    parser.add_argument("--answer-tokens", type=int, default=64)
+    options, flags = parser.parse_known_args()
+    options.flags = flags
+
+    device = "cuda" if options.device == "gpu" else "cpu"
+    original = reference.read_source(options.folder, device)
+    results = [check("BF16", options.folder, original, options)]
+    for name, as_experts in (("NVFP4", False), ("NVFP4 experts", True)):
+        with tempfile.TemporaryDirectory() as scratch:
+            requantise.write_nvfp4(Path(scratch), options.folder, original, as_experts)
+            source = reference.read_source(Path(scratch), device)
+            source = requantise.join_experts(source) if as_experts else source
+            results.append(check(name, Path(scratch), source, options))
+    sys.exit(0 if all(results) else "nibble disagrees with transformers")
+
+
+if __name__ == "__main__":
+    main()
