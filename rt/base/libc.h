@@ -11,6 +11,8 @@ void *memchr(const void *in, int byte, size_t bytes);
 void *memmem(const void *in, size_t bytes, const void *wanted, size_t wanted_bytes);
 size_t strlen(const char *text);
 int strcmp(const char *a, const char *b);
+void qsort(void *items, size_t count, size_t item_bytes,
+           int (*compare)(const void *, const void *));
 
 int snprintf(char *to, size_t capacity, const char *format, ...);
 int vsnprintf(char *to, size_t capacity, const char *format, va_list values);

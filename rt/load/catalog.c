@@ -1,0 +1,351 @@
+#include "rt/load/catalog.h"
+
+#include "fmt/json.h"
+#include "io/file.h"
+
+#define INDEX_NAME "model.safetensors.index.json"
+#define MAX_SHARDS 4096
+#define MAX_PATH_BYTES 4096
+#define BUCKET_COUNT (1 << 17)
+#define PARSER_SCRATCH_BYTES (256 * MIB)
+
+typedef struct Entry Entry;
+struct Entry {
+    Entry *next_in_bucket;
+    Str name;
+    Tensor *tensors;
+};
+
+struct Catalog {
+    Arena keep;
+    Arena scratch;
+    Arena parser_scratch;
+    const char *folder;
+    bool has_index;
+    Shard shards[MAX_SHARDS];
+    u32 shard_count;
+    Entry *buckets[BUCKET_COUNT];
+};
+
+static const Str suffixes[PART_COUNT] = {
+    [PART_WEIGHT] = S(".weight"),
+    [PART_SCALE] = S(".weight_scale"),
+    [PART_SCALE_2] = S(".weight_scale_2"),
+    [PART_INPUT_SCALE] = S(".input_scale"),
+    [PART_CSF_FIXED] = S(".weight_scale.nvfp4_csf_fixed"),
+    [PART_CSF_EXCEPTIONS] = S(".weight_scale.nvfp4_csf_exceptions"),
+    [PART_PACKED] = S(".weight_packed"),
+    [PART_GLOBAL_SCALE] = S(".weight_global_scale"),
+    [PART_INPUT_GLOBAL_SCALE] = S(".input_global_scale"),
+    [PART_SCALE_INV] = S(".weight_scale_inv"),
+    [PART_CSF32_BASES] = S(".weight_scale.csf32_bases"),
+    [PART_CSF32_CODES] = S(".weight_scale.csf32_codes"),
+    [PART_CSF32_PAGE_BASES] = S(".weight_scale.csf32_page_bases"),
+    [PART_CSF32_OFFSETS] = S(".weight_scale.csf32_offsets"),
+    [PART_CSF32_EXCEPTIONS] = S(".weight_scale.csf32_exceptions"),
+    [PART_PRE_QUANT_SCALE] = S(".pre_quant_scale"),
+    [PART_SVDQUANT_LORA] = S(".svdquant_lora_a"),
+    [PART_QWEIGHT] = S(".qweight"),
+    [PART_ZERO_POINT] = S(".weight_zero_point"),
+    [PART_MLX_SCALES] = S(".scales"),
+    [PART_BARE] = S(""),
+};
+
+const char *part_suffix(Part part)
+{
+    return suffixes[part].at;
+}
+
+Str name_without_prefix(Str name)
+{
+    static const Str prefixes[] = {
+        S("model.language_model."),
+        S("language_model.model."),
+        S("language_model."),
+        S("model."),
+    };
+    for (u32 i = 0; i < COUNT_OF(prefixes); i++) {
+        if (str_starts_with(name, prefixes[i]))
+            return str_slice(name, prefixes[i].length, name.length);
+    }
+    return name;
+}
+
+// Leaves the module in `name`.
+static Part split_name(Str *name)
+{
+    Part part = 0;
+    while (!str_ends_with(*name, suffixes[part]))
+        part++;
+    name->length -= suffixes[part].length;
+    return part;
+}
+
+static u32 bucket_of(Str name)
+{
+    u64 hash = name.length;
+    for (u64 i = 0; i < name.length; i += sizeof(u64)) {
+        u64 word = 0;
+        memcpy(&word, name.at + i, MIN(sizeof word, name.length - i));
+        hash = (hash ^ word) * 0x9E3779B97F4A7C15;
+        hash ^= hash >> 32;
+    }
+    return (u32)(hash * 0x9E3779B97F4A7C15 >> 32) % BUCKET_COUNT;
+}
+
+static Entry *find_entry(const Catalog *catalog, Str module)
+{
+    Entry *entry = catalog->buckets[bucket_of(module)];
+    while (entry && !str_equal(entry->name, module))
+        entry = entry->next_in_bucket;
+    return entry;
+}
+
+static Tensor *find_part(const Entry *entry, Part part)
+{
+    Tensor *tensor = entry ? entry->tensors : NULL;
+    while (tensor && tensor->part != part)
+        tensor = tensor->sibling;
+    return tensor;
+}
+
+static Entry *add_entry(Catalog *catalog, Str module, Error *err)
+{
+    Entry *entry = TRY_NEW(&catalog->keep, Entry, 1, err);
+    char *name = TRY_NEW(&catalog->keep, char, module.length + 1, err);
+    if (!entry || !name)
+        return NULL;
+    Entry **bucket = &catalog->buckets[bucket_of(module)];
+    *entry = (Entry){*bucket, {memcpy(name, module.at, module.length), module.length}};
+    *bucket = entry;
+    return entry;
+}
+
+static Tensor *add_tensor(Catalog *catalog, Str full_name, Shard *shard, Error *err)
+{
+    Str module = name_without_prefix(full_name);
+    Part part = split_name(&module);
+    Entry *entry = find_entry(catalog, module);
+    const Tensor *twin = find_part(entry, part);
+    if (twin) {
+        error_set(err, ERR_CHECKPOINT,
+                  "tensor %.*s occurs twice, in %s and in %s; keep one copy of the model in the "
+                  "folder",
+                  STR_ARG(full_name), twin->shard->path, shard->path);
+        return NULL;
+    }
+    if (!entry)
+        entry = add_entry(catalog, module, err);
+    Tensor *tensor = entry ? TRY_NEW(&catalog->keep, Tensor, 1, err) : NULL;
+    if (!tensor)
+        return NULL;
+    *tensor = (Tensor){entry->tensors, entry->name.at, shard, part};
+    entry->tensors = tensor;
+    return tensor;
+}
+
+static bool describe_tensor(Catalog *catalog, const ShardTensor *found, Shard *shard, Error *err)
+{
+    Tensor *tensor;
+    if (catalog->has_index) {
+        Str module = name_without_prefix(found->name);
+        Part part = split_name(&module);
+        tensor = find_part(find_entry(catalog, module), part);
+        // Reused shards hold stale copies: the index decides.
+        if (!tensor || tensor->shard != shard)
+            return true;
+    } else if (!(tensor = add_tensor(catalog, found->name, shard, err))) {
+        return false;
+    }
+    if (tensor->is_described)
+        return fail(err, ERR_CHECKPOINT, TENSOR_FORMAT " occurs twice; download the file again",
+                    TENSOR_ARG(tensor));
+    tensor->is_described = true;
+    tensor->info = found->info;
+    return true;
+}
+
+static bool parse_shard(Catalog *catalog, Shard *shard, Error *err)
+{
+    Arena scratch = catalog->scratch;
+    Str start;
+    u64 file_bytes;
+    u64 data_offset;
+    ShardHeader header;
+    if (!file_read_start(&scratch, shard->path, SAFETENSORS_LENGTH_BYTES, &start, &file_bytes, err))
+        return false;
+    if (!safetensors_data_offset(start, file_bytes, &data_offset, err))
+        return fail_within(err, "%s", shard->path);
+    if (!file_read_start(&scratch, shard->path, data_offset, &start, &file_bytes, err))
+        return false;
+    if (!safetensors_parse(&scratch, catalog->parser_scratch, start, file_bytes, &header, err))
+        return fail_within(err, "%s", shard->path);
+
+    for (u32 i = 0; i < header.count; i++) {
+        if (!describe_tensor(catalog, &header.tensors[i], shard, err))
+            return false;
+    }
+    shard->is_parsed = true;
+    return true;
+}
+
+static bool stays_in_folder(Str name)
+{
+    return name.length > 0 && name.length < MAX_PATH_BYTES && name.at[0] != '/' &&
+           !memchr(name.at, '\0', name.length) && !str_starts_with(name, S("../")) &&
+           str_find(name, S("/../"), 0) < 0;
+}
+
+static Shard *shard_named(Catalog *catalog, Str name, Error *err)
+{
+    u64 folder_length = strlen(catalog->folder) + 1;
+    // An index lists a shard's tensors mostly together, so the newest is the likeliest.
+    for (u32 i = catalog->shard_count; i-- > 0;) {
+        if (str_equal(str_from_c(catalog->shards[i].path + folder_length), name))
+            return &catalog->shards[i];
+    }
+    if (!stays_in_folder(name)) {
+        error_set(err, ERR_CHECKPOINT,
+                  "shard \"%.*s\" lies outside the model's folder; use a relative path without ..",
+                  STR_ARG(name));
+        return NULL;
+    }
+    if (catalog->shard_count == MAX_SHARDS) {
+        error_set(err, ERR_CHECKPOINT, "the model has over %d shards; save it in larger ones",
+                  MAX_SHARDS);
+        return NULL;
+    }
+    Shard *shard = &catalog->shards[catalog->shard_count];
+    shard->path = str_format(&catalog->keep, "%s/%.*s", catalog->folder, STR_ARG(name)).at;
+    shard->index = catalog->shard_count++;
+    return shard;
+}
+
+static bool parse_index(Catalog *catalog, Arena scratch, Str text, Error *err)
+{
+    Json index;
+    if (!json_parse(&scratch, catalog->parser_scratch, text, &index, err))
+        return fail(err, ERR_CHECKPOINT, "%s; download it again", err->message);
+    const Json *map = json_get(&index, "weight_map");
+    if (!map || map->kind != JSON_OBJECT)
+        return fail(err, ERR_CHECKPOINT, "it has no weight_map; download it again");
+
+    // Shards first, so that they cannot find the arena full.
+    Shard **shards = TRY_NEW(&scratch, Shard *, map->count, err);
+    if (!shards)
+        return false;
+    for (u32 i = 0; i < map->count; i++) {
+        const Json *file = &map->members[i].value;
+        if (file->kind != JSON_STRING)
+            return fail(err, ERR_CHECKPOINT, "it names no file for tensor %.*s; download it again",
+                        STR_ARG(map->members[i].key));
+        if (!(shards[i] = shard_named(catalog, file->text, err)))
+            return false;
+    }
+    for (u32 i = 0; i < map->count; i++) {
+        if (!add_tensor(catalog, map->members[i].key, shards[i], err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_index(Catalog *catalog, const char *path, Error *err)
+{
+    Arena scratch = catalog->scratch;
+    Str text;
+    return file_read_all(&scratch, path, &text, err) &&
+           (parse_index(catalog, scratch, text, err) || fail_within(err, "%s", path));
+}
+
+static bool find_shards(Catalog *catalog, Error *err)
+{
+    Arena scratch = catalog->scratch;
+    if (file_exists(str_format(&scratch, "%s/model.safetensors", catalog->folder).at))
+        return shard_named(catalog, S("model.safetensors"), err) != NULL;
+
+    FolderListing listing;
+    if (!file_list_folder(&scratch, catalog->folder, &listing, err))
+        return false;
+    for (u32 i = 0; i < listing.count; i++) {
+        if (str_ends_with(listing.names[i], S(".safetensors")) &&
+            !shard_named(catalog, listing.names[i], err))
+            return false;
+    }
+    if (catalog->shard_count == 0)
+        return fail(err, ERR_CHECKPOINT,
+                    "%s holds neither .safetensors files nor " INDEX_NAME
+                    "; download the model's weights in that format",
+                    catalog->folder);
+    return true;
+}
+
+Catalog *catalog_open(Arena keep, Arena scratch, const char *folder, Error *err)
+{
+    Catalog *catalog = NEW(&keep, Catalog, 1);
+    const char *index = str_format(&keep, "%s/" INDEX_NAME, folder).at;
+    catalog->folder = str_format(&keep, "%s", folder).at;
+    catalog->keep = keep;
+    catalog->parser_scratch = arena_split(&scratch, PARSER_SCRATCH_BYTES);
+    catalog->scratch = scratch;
+    catalog->has_index = file_exists(index);
+    if (catalog->has_index)
+        return read_index(catalog, index, err) ? catalog : NULL;
+
+    if (!find_shards(catalog, err))
+        return NULL;
+    for (u32 i = 0; i < catalog->shard_count; i++) {
+        if (!parse_shard(catalog, &catalog->shards[i], err))
+            return NULL;
+    }
+    return catalog;
+}
+
+const char **catalog_paths(const Catalog *catalog, Arena *arena, u32 *count)
+{
+    const char **paths = NEW(arena, const char *, catalog->shard_count);
+    for (u32 i = 0; i < catalog->shard_count; i++)
+        paths[i] = catalog->shards[i].is_parsed ? catalog->shards[i].path : NULL;
+    *count = catalog->shard_count;
+    return paths;
+}
+
+Module catalog_module(const Catalog *catalog, Str name)
+{
+    Module module = {.name = name};
+    const Entry *entry = find_entry(catalog, name);
+    for (const Tensor *tensor = entry ? entry->tensors : NULL; tensor; tensor = tensor->sibling)
+        module.parts[tensor->part] = tensor;
+    return module;
+}
+
+const Tensor *catalog_part(Catalog *catalog, const Module *module, Part part, Error *err)
+{
+    const Tensor *tensor = module->parts[part];
+    if (!tensor) {
+        error_set(err, ERR_CHECKPOINT,
+                  "%s has no tensor %.*s%s; check that the download is complete and that "
+                  "config.json belongs to these weights",
+                  catalog->folder, STR_ARG(module->name), part_suffix(part));
+        return NULL;
+    }
+    if (!tensor->shard->is_parsed && !parse_shard(catalog, tensor->shard, err)) {
+        error_set(err, err->kind, "%s (needed for tensor %s%s)", err->message, tensor->module,
+                  part_suffix(part));
+        return NULL;
+    }
+    if (!tensor->is_described) {
+        error_set(err, ERR_CHECKPOINT,
+                  TENSOR_FORMAT " is not there, though " INDEX_NAME
+                                " says so; download both again, from one revision",
+                  TENSOR_ARG(tensor));
+        return NULL;
+    }
+    return tensor;
+}
+
+const Tensor *catalog_tensor(Catalog *catalog, Str name, Error *err)
+{
+    Part part = split_name(&name);
+    Module module = catalog_module(catalog, name);
+    return catalog_part(catalog, &module, part, err);
+}

@@ -1,0 +1,78 @@
+// rt/load/catalog.h: a checkpoint's tensors, grouped by module. With an index, a shard's header is
+// read when one of its tensors is first described, so a shard that nobody needs may be missing.
+#pragma once
+#include "fmt/safetensors.h"
+
+// What follows the module in a tensor's name.
+typedef enum {
+    PART_WEIGHT,
+    PART_SCALE,
+    PART_SCALE_2,
+    PART_INPUT_SCALE,
+    PART_CSF_FIXED,
+    PART_CSF_EXCEPTIONS,
+    PART_PACKED,
+    PART_GLOBAL_SCALE,
+    PART_INPUT_GLOBAL_SCALE,
+    PART_SCALE_INV,
+    PART_CSF32_BASES,
+    PART_CSF32_CODES,
+    PART_CSF32_PAGE_BASES,
+    PART_CSF32_OFFSETS,
+    PART_CSF32_EXCEPTIONS,
+    PART_PRE_QUANT_SCALE,
+    PART_SVDQUANT_LORA,
+    PART_QWEIGHT,
+    PART_ZERO_POINT,
+    PART_MLX_SCALES,
+    PART_BARE, // Nothing: the tensor's name is the module's.
+    PART_COUNT,
+} Part;
+
+typedef struct {
+    const char *path;
+    u32 index;
+    bool is_parsed;
+} Shard;
+
+typedef struct Tensor Tensor;
+struct Tensor {
+    Tensor *sibling;
+    const char *module;
+    Shard *shard;
+    Part part;
+    bool is_described;
+    TensorInfo info;
+};
+
+// For TENSOR_FORMAT, which names the tensor and its file in an error.
+#define TENSOR_FORMAT "%s: tensor %s%s"
+#define TENSOR_ARG(tensor) (tensor)->shard->path, (tensor)->module, part_suffix((tensor)->part)
+
+typedef struct {
+    Str name;
+    const Tensor *parts[PART_COUNT]; // NULL where absent.
+} Module;
+
+typedef struct Catalog Catalog;
+
+const char *part_suffix(Part part);
+// Drops "model.language_model." and its like.
+Str name_without_prefix(Str name);
+
+// Keeps both arenas for as long as it is used.
+MUST_USE Catalog *catalog_open(Arena keep, Arena scratch, const char *folder, Error *err);
+// Indexed by Shard.index, and NULL for a shard whose header was never needed.
+const char **catalog_paths(const Catalog *catalog, Arena *arena, u32 *count);
+
+Module catalog_module(const Catalog *catalog, Str name);
+// Fills in the info of that part. It is an error if the module has none.
+MUST_USE const Tensor *catalog_part(Catalog *catalog, const Module *module, Part part, Error *err);
+// The same, by a tensor's whole name.
+MUST_USE const Tensor *catalog_tensor(Catalog *catalog, Str name, Error *err);
+
+bool tensor_is_float(const Tensor *tensor);
+MUST_USE bool tensor_check_dtype(const Tensor *tensor, Dtype dtype, Error *err);
+MUST_USE bool tensor_check_float(const Tensor *tensor, Error *err);
+MUST_USE bool tensor_check_shape(const Tensor *tensor, u32 rank, const u64 *dims, Error *err);
+MUST_USE bool tensor_check_elements(const Tensor *tensor, u64 elements, Error *err);

@@ -1,0 +1,58 @@
+// rt/load/job.h: the small units of work that turn staged bytes of a file, or a seed, into
+// weights. Jobs are independent, so any worker may run any of them.
+#pragma once
+#include "rt/load/csf.h"
+#include "rt/load/layout.h"
+#include "rt/load/seeded.h"
+
+typedef enum {
+    SPACE_BACKEND,
+    SPACE_BANK, // Pinned host memory.
+    SPACE_HOST,
+    SPACE_COUNT,
+} Space;
+
+typedef enum {
+    JOB_UPLOAD, // Its input goes to the backend as it is.
+    JOB_TO_BF16,
+    JOB_TO_F32,
+    JOB_DECODE_SCALES,
+    JOB_SEED_BYTES,
+    JOB_SEED_FLOATS,
+    JOB_GAIN,
+    JOB_INTEGERS,
+} JobKind;
+
+#define ANY_BYTE 0xFF
+
+typedef struct {
+    JobKind kind;
+    Space space;
+    u64 at;    // Of the output, in its space.
+    u64 bytes; // Of the output; 0 for those that write to `gain` or `integers`.
+    const Tensor *tensor;
+    Extent *inputs;
+    u8 input_count;
+    u8 largest_byte; // That uploaded or decoded bytes may hold.
+    union {
+        f32 offset;
+        Noise noise;
+        Interval interval;
+        i64 *integers;
+        struct {
+            f32 *to;
+            bool divides;
+        } gain;
+        struct {
+            const CsfCodec *codec;
+            u32 rows;
+        } csf;
+    };
+} Job;
+
+// The largest scale byte that the kernels handle.
+u8 largest_scale_byte(u32 format);
+MUST_USE bool check_scale_bytes(const Tensor *tensor, Bytes scales, u8 largest, Error *err);
+
+// The job's inputs lie in `staging`.
+MUST_USE bool job_run(const Job *job, const u8 *staging, u8 *out, Error *err);

@@ -1,0 +1,218 @@
+#include "rt/load/manifest.h"
+
+#define MAX_ITEMS (1 << 20)
+#define JOB_BYTES (4 * MIB)
+#define BACKEND_ALIGNMENT 256
+
+#define UNTOUCHED(arena, Type, count) ((Type *)arena_split(arena, sizeof(Type) * (count)).next)
+
+Manifest manifest_start(Arena *arena)
+{
+    Manifest manifest = {
+        .jobs = UNTOUCHED(arena, Job, MAX_ITEMS),
+        .inputs = arena_split(arena, sizeof(Extent) * CSF_MAX_STREAMS * MAX_ITEMS),
+        .bindings = UNTOUCHED(arena, Binding, MAX_ITEMS),
+    };
+    for (Space space = SPACE_BANK; space <= SPACE_HOST; space++) {
+        manifest.regions[space].residents = UNTOUCHED(arena, Resident, MAX_ITEMS);
+        manifest.regions[space].layout.spans = UNTOUCHED(arena, Span, MAX_ITEMS);
+    }
+    manifest.regions[SPACE_BANK].layout.pieces = UNTOUCHED(arena, Piece, MAX_ITEMS + 1);
+    return manifest;
+}
+
+// Counts the most items that `values` numbers can take: codes, scales and a gain.
+static bool admit(Manifest *manifest, u64 values, Error *err)
+{
+    u64 items = values / (JOB_BYTES / sizeof(f32)) + 3;
+    if (items > MAX_ITEMS - manifest->item_count)
+        return fail(
+            err, ERR_CHECKPOINT,
+            "the model has more weights than can be loaded; check the sizes in config.json");
+    manifest->item_count += items;
+    return true;
+}
+
+static Extent extent_of(const Tensor *tensor, u64 skipped, u64 bytes)
+{
+    return (Extent){tensor->shard->index, tensor->info.offset + skipped, bytes};
+}
+
+static u64 reserve(Manifest *manifest, Space space, u64 bytes, void *pointer)
+{
+    u64 alignment = space == SPACE_BACKEND ? BACKEND_ALIGNMENT : 1;
+    u64 at = layout_reserve(&manifest->regions[space].layout, bytes, alignment);
+    manifest->bindings[manifest->binding_count++] = (Binding){pointer, space, at};
+    return at;
+}
+
+static void add_job(Manifest *manifest, Job job, const Extent *inputs, u32 input_count)
+{
+    job.input_count = (u8)input_count;
+    job.inputs = NEW(&manifest->inputs, Extent, input_count);
+    for (u32 i = 0; i < input_count; i++)
+        job.inputs[i] = inputs[i];
+    manifest->jobs[manifest->job_count++] = job;
+}
+
+// Cuts work that goes value by value into jobs that suit the staging area and the workers. Seeded
+// work has no tensor, and an empty input.
+static void add_in_slices(Manifest *manifest, Job whole, Extent input, void *pointer)
+{
+    u64 at = reserve(manifest, whole.space, whole.bytes, pointer);
+    for (u64 done = 0; done < whole.bytes; done += JOB_BYTES) {
+        Job job = whole;
+        job.at = at + done;
+        job.bytes = MIN(JOB_BYTES, whole.bytes - done);
+        u64 halves = 2 * input.bytes / whole.bytes; // Of an input byte, for each output byte.
+        Extent slice = {input.file, input.offset + done * halves / 2, job.bytes * halves / 2};
+        add_job(manifest, job, &slice, whole.tensor ? 1 : 0);
+    }
+}
+
+static void add_as_stored(Manifest *manifest, Space space, const Tensor *tensor, Extent extent,
+                          u8 largest_byte, const u8 **address)
+{
+    if (space == SPACE_BACKEND) {
+        Job job = {JOB_UPLOAD, space, .bytes = extent.bytes, .tensor = tensor,
+                   .largest_byte = largest_byte};
+        add_in_slices(manifest, job, extent, address);
+        return;
+    }
+    Region *region = &manifest->regions[space];
+    region->residents[region->resident_count++] = (Resident){extent, address, tensor, largest_byte};
+}
+
+static void add_noise(Manifest *manifest, Space space, u64 bytes, Noise noise, const u8 **address)
+{
+    Job job = {JOB_SEED_BYTES, space, .bytes = bytes, .noise = noise};
+    add_in_slices(manifest, job, (Extent){0}, address);
+}
+
+static void add_codes(Manifest *manifest, Space space, Weight *weight, const StoredMatrix *stored)
+{
+    const Tensor *codes = stored->codes;
+    u64 bytes = weight_code_bytes(weight);
+    if (!codes) {
+        add_noise(manifest, space, bytes, seeded_matrix(weight->format, weight->cols).codes,
+                  &weight->codes);
+    } else if (codes->info.dtype == DTYPE_F16 || codes->info.dtype == DTYPE_F32) {
+        u64 stored_bytes = bytes * dtype_bits(codes->info.dtype) / dtype_bits(DTYPE_BF16);
+        add_in_slices(manifest, (Job){JOB_TO_BF16, space, .bytes = bytes, .tensor = codes},
+                      extent_of(codes, stored->first_code_byte, stored_bytes), &weight->codes);
+        manifest->rounds_to_bf16 = true;
+    } else {
+        add_as_stored(manifest, space, codes, extent_of(codes, stored->first_code_byte, bytes),
+                      ANY_BYTE, &weight->codes);
+    }
+}
+
+static void add_compressed_scales(Manifest *manifest, Space space, Weight *weight,
+                                  const StoredMatrix *stored)
+{
+    Job job = {
+        .kind = JOB_DECODE_SCALES,
+        .space = space,
+        .bytes = weight_scale_bytes(weight),
+        .tensor = stored->scales[0],
+        .largest_byte = largest_scale_byte(weight->format),
+        .csf = {stored->csf, weight->rows},
+    };
+    job.at = reserve(manifest, space, job.bytes, &weight->scales);
+    Extent streams[CSF_MAX_STREAMS];
+    for (u32 i = 0; i < stored->csf->stream_count; i++)
+        streams[i] = extent_of(stored->scales[i], 0, stored->scales[i]->info.bytes);
+    add_job(manifest, job, streams, stored->csf->stream_count);
+}
+
+static void add_scales(Manifest *manifest, Space space, Weight *weight, const StoredMatrix *stored)
+{
+    u64 bytes = weight_scale_bytes(weight);
+    if (bytes == 0)
+        return;
+    if (!stored->codes)
+        add_noise(manifest, space, bytes, seeded_matrix(weight->format, weight->cols).scales,
+                  &weight->scales);
+    else if (stored->csf)
+        add_compressed_scales(manifest, space, weight, stored);
+    else
+        add_as_stored(manifest, space, stored->scales[0], extent_of(stored->scales[0], 0, bytes),
+                      largest_scale_byte(weight->format), &weight->scales);
+}
+
+static void add_gain(Manifest *manifest, Weight *weight, const StoredMatrix *stored)
+{
+    weight->gain = stored->codes ? 1 : seeded_matrix(weight->format, weight->cols).gain;
+    if (!stored->gain)
+        return;
+    Job job = {JOB_GAIN, SPACE_HOST, .tensor = stored->gain,
+               .gain = {&weight->gain, stored->gain_divides}};
+    Extent input = extent_of(stored->gain, 0, stored->gain->info.bytes);
+    add_job(manifest, job, &input, 1);
+}
+
+bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weights,
+                           const StoredMatrix *stored, u32 count, Error *err)
+{
+    for (u32 i = 0; i < count; i++) {
+        if (!admit(manifest, (u64)weights[i]->rows * weights[i]->cols, err))
+            return false;
+        weights[i]->format = stored[i].format;
+        add_codes(manifest, space, weights[i], &stored[i]);
+    }
+    for (u32 i = 0; i < count; i++) {
+        add_scales(manifest, space, weights[i], &stored[i]);
+        add_gain(manifest, weights[i], &stored[i]);
+    }
+    return true;
+}
+
+bool manifest_add_vector(Manifest *manifest, const f32 **out, const Tensor *tensor, f32 offset,
+                         Error *err)
+{
+    if (!admit(manifest, tensor->info.elements, err))
+        return false;
+    Job job = {JOB_TO_F32, SPACE_BACKEND, .bytes = tensor->info.elements * sizeof(f32),
+               .tensor = tensor, .offset = offset};
+    add_in_slices(manifest, job, extent_of(tensor, 0, tensor->info.bytes), out);
+    return true;
+}
+
+bool manifest_add_seeded_vector(Manifest *manifest, const f32 **out, u64 count, Interval interval,
+                                Error *err)
+{
+    if (!admit(manifest, count, err))
+        return false;
+    Job job = {JOB_SEED_FLOATS, SPACE_BACKEND, .bytes = count * sizeof(f32), .interval = interval};
+    add_in_slices(manifest, job, (Extent){0}, out);
+    return true;
+}
+
+bool manifest_add_integers(Manifest *manifest, i64 *out, const Tensor *tensor, Error *err)
+{
+    if (!admit(manifest, 0, err))
+        return false;
+    Extent input = extent_of(tensor, 0, tensor->info.bytes);
+    add_job(manifest, (Job){JOB_INTEGERS, SPACE_HOST, .tensor = tensor, .integers = out}, &input,
+            1);
+    return true;
+}
+
+static int compare_residents(const void *a, const void *b)
+{
+    return extent_compare(&((const Resident *)a)->extent, &((const Resident *)b)->extent);
+}
+
+void manifest_finish(Manifest *manifest)
+{
+    for (Space space = SPACE_BANK; space <= SPACE_HOST; space++) {
+        Region *region = &manifest->regions[space];
+        qsort(region->residents, region->resident_count, sizeof(Resident), compare_residents);
+        for (u64 i = 0; i < region->resident_count; i++) {
+            Resident *resident = &region->residents[i];
+            layout_place(&region->layout, &resident->extent);
+            manifest->bindings[manifest->binding_count++] =
+                (Binding){resident->address, space, resident->extent.at};
+        }
+    }
+}

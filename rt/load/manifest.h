@@ -1,0 +1,54 @@
+// rt/load/manifest.h: every byte that was declared, where it comes from and where it goes. Bytes
+// that host memory holds as the file does are residents; all others pass through jobs.
+#pragma once
+#include "rt/load/dialect.h"
+#include "rt/load/job.h"
+
+typedef struct {
+    Extent extent;
+    const u8 **address;
+    const Tensor *tensor;
+    u8 largest_byte;
+} Resident;
+
+// A pointer to set once its space exists.
+typedef struct {
+    void *pointer;
+    Space space;
+    u64 at;
+} Binding;
+
+typedef struct {
+    Layout layout;
+    Resident *residents;
+    u64 resident_count;
+} Region;
+
+typedef struct {
+    Region regions[SPACE_COUNT];
+    Job *jobs;
+    u64 job_count;
+    Arena inputs;
+    Binding *bindings;
+    u64 binding_count;
+    u64 item_count; // No array above has more entries.
+    bool rounds_to_bf16;
+} Manifest;
+
+// What manifest_start takes from its arena, nearly all of it never touched.
+#define MANIFEST_ARENA_BYTES GIB
+
+Manifest manifest_start(Arena *arena);
+
+// Matrices of one space, whose shapes are set. Computed codes are laid out side by side, and so
+// are computed scales.
+MUST_USE bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weights,
+                                    const StoredMatrix *stored, u32 count, Error *err);
+MUST_USE bool manifest_add_vector(Manifest *manifest, const f32 **out, const Tensor *tensor,
+                                  f32 offset, Error *err);
+MUST_USE bool manifest_add_seeded_vector(Manifest *manifest, const f32 **out, u64 count,
+                                         Interval interval, Error *err);
+MUST_USE bool manifest_add_integers(Manifest *manifest, i64 *out, const Tensor *tensor, Error *err);
+
+// Lays out the residents. Nothing may be added afterwards.
+void manifest_finish(Manifest *manifest);
