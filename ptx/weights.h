@@ -50,3 +50,19 @@
     mul.lo.u32 pair, pair, spread;                     \
     and.b32    pair, pair, 0x81C081C0;                 \
     BF16X2_MUL(pair, pair, factor) }
+
+// As NVFP4_TO_BF16 for two more instructions, but pair##i is columns 2 i and 2 i + 1.
+#define NVFP4_TO_BF16_IN_ORDER(pair, word, factor) {     \
+    .reg .b32 even_, odd_;                               \
+    and.b32 even_, word, 0x0F0F0F0F;                     \
+    shr.u32 odd_, word, 4;                               \
+    and.b32 odd_, odd_, 0x0F0F0F0F;                      \
+    NVFP4_NEIGHBOURS(pair##0, 0x8480, factor)            \
+    NVFP4_NEIGHBOURS(pair##1, 0x8581, factor)            \
+    NVFP4_NEIGHBOURS(pair##2, 0x8682, factor)            \
+    NVFP4_NEIGHBOURS(pair##3, 0x8783, factor) }
+#define NVFP4_NEIGHBOURS(pair, selector, factor) {                             \
+    prmt.b32   pair, even_, odd_, selector; /* An 8 copies a sign: zero. */    \
+    mul.lo.u32 pair, pair, 0x1040;                                             \
+    and.b32    pair, pair, 0x81C081C0;                                         \
+    BF16X2_MUL(pair, pair, factor) }

@@ -1,0 +1,57 @@
+// rt/cuda/gemm.h: matrix products over many tokens, which the prefill ops are built from.
+#pragma once
+#include "ptx/gemm.h"
+#include "rt/cuda/lower.h"
+
+// Activations in device memory, without gaps between tokens.
+typedef struct {
+    bf16 *at;
+    u32 width;
+} Bf16Rows;
+
+Bf16Rows gemm_scratch_rows(Lowering *lowering, u64 count, u32 width);
+
+// What to round to bf16: `segments` of `width` values, each with a norm of its own.
+typedef struct {
+    u32 kind; // GEMM_INPUT_*
+    Rows x;
+    u32 width;
+    u32 segments;
+    const f32 *norm;
+    f32 epsilon;
+} GemmInput;
+
+GemmInput gemm_input_of(const Input *in, u32 width);
+void gemm_round_input(Lowering *lowering, GemmInput in, Bf16Rows y);
+
+// False, having refused the model, unless the kernel takes this matrix.
+MUST_USE bool gemm_accepts(Lowering *lowering, const Weight *weight);
+
+// The parts' results lie one after another.
+void gemm_dense(Lowering *lowering, Bf16Rows x, const Weight *parts, u32 count, const Output *out);
+void gemm_dense_bf16(Lowering *lowering, Bf16Rows x, const Weight *weight, Bf16Rows y);
+
+// The most tokens that one block multiplies.
+#define GEMM_TILE_TOKENS (4 * GEMM_GROUP_TOKENS)
+
+// The router's choices, sorted by expert; see ptx/experts_prefill.h.
+typedef struct {
+    u32 pairs;
+    u32 *places;
+    u32 *tokens;
+    u32 *counts;
+    u32 *first_tiles;
+    u32 *tiles;
+} SortedPairs;
+
+typedef struct {
+    const Expert *shape; // Any of the layer's experts.
+    DeviceExperts experts;
+    SortedPairs sorted;
+    Bf16Rows x;       // [token]
+    Bf16Rows hidden;  // [place]
+    Bf16Rows results; // [place]
+} GemmExperts;
+
+// Runs each of the wave's experts on its tokens: gate and up, then down.
+void gemm_experts(Lowering *lowering, const GemmExperts *work, ExpertWave wave);
