@@ -44,6 +44,11 @@ void os_unmap(void *start, u64 bytes)
     munmap(start, bytes);
 }
 
+void os_discard(void *start, u64 bytes)
+{
+    madvise(start, bytes, MADV_DONTNEED);
+}
+
 bool os_thread_start(Thread *thread, void *(*run)(void *), void *argument, Error *err)
 {
     pthread_t handle;
@@ -128,6 +133,15 @@ void *os_library_open(const char *name, Error *err)
 void *os_library_symbol(void *library, const char *name)
 {
     return dlsym(library, name);
+}
+
+u64 os_read(OsStream stream, char *into, u64 capacity)
+{
+    ssize_t bytes;
+    do {
+        bytes = read((int)stream, into, capacity);
+    } while (bytes < 0 && errno == EINTR);
+    return bytes > 0 ? (u64)bytes : 0;
 }
 
 bool os_write(OsStream stream, Str bytes)

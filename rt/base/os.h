@@ -8,6 +8,8 @@ MUST_USE void *os_map(u64 bytes, Error *err);
 // The same, aligned to and backed by huge pages where the kernel allows: for weights.
 MUST_USE void *os_map_huge(u64 bytes, Error *err);
 void os_unmap(void *start, u64 bytes);
+// Returns whole pages to the system. They stay mapped, and read as zeros.
+void os_discard(void *start, u64 bytes);
 
 typedef struct {
     u64 handle;
@@ -35,6 +37,8 @@ typedef enum {
     OS_STDERR,
 } OsStream;
 
+// The number of bytes read; 0 at the end.
+u64 os_read(OsStream stream, char *into, u64 capacity);
 // False once the reader has gone.
 bool os_write(OsStream stream, Str bytes);
 bool os_is_terminal(OsStream stream);

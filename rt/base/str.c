@@ -37,6 +37,15 @@ i64 str_find(Str str, Str wanted, u64 from)
     return found ? found - str.at : -1;
 }
 
+u64 str_partial_match(Str str, Str wanted)
+{
+    for (u64 length = MIN(str.length, wanted.length); length > 0; length--) {
+        if (length < wanted.length && str_ends_with(str, str_slice(wanted, 0, length)))
+            return length;
+    }
+    return 0;
+}
+
 bool str_to_u64(Str digits, u64 *value)
 {
     u64 sum = 0;
@@ -107,6 +116,11 @@ void text_format(Text *text, const char *format, ...)
     va_start(values, format);
     text_format_list(text, format, values);
     va_end(values);
+}
+
+Str text_view(const Text *text)
+{
+    return text->at ? (Str){text->at, text->length} : S("");
 }
 
 bool text_finish(Text *text, Str *out, Error *err)

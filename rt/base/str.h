@@ -18,6 +18,8 @@ bool str_starts_with(Str str, Str prefix);
 bool str_ends_with(Str str, Str suffix);
 // The offset of the first `wanted` at or after `from`, or -1.
 i64 str_find(Str str, Str wanted, u64 from);
+// The length of the longest end of `str` that more bytes could turn into `wanted`.
+u64 str_partial_match(Str str, Str wanted);
 // Decimal digits alone; false for anything else, and on overflow.
 MUST_USE bool str_to_u64(Str digits, u64 *value);
 // The result is followed by a NUL, so `.at` is a C string. For text of a bounded length.
@@ -36,5 +38,7 @@ typedef struct {
 void text_append(Text *text, Str str);
 void text_append_char(Text *text, char byte);
 PRINTF_LIKE(2, 3) void text_format(Text *text, const char *format, ...);
+// What it holds so far.
+Str text_view(const Text *text);
 // The result is followed by a NUL.
 MUST_USE bool text_finish(Text *text, Str *out, Error *err);
