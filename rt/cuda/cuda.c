@@ -3,6 +3,7 @@
 #include "rt/base/os.h"
 #include "rt/cuda/device.h"
 #include "rt/cuda/plans.h"
+#include "rt/cuda/self_check.h"
 
 #define CU_OUT_OF_MEMORY 2
 
@@ -173,7 +174,7 @@ static bool open_device(Cuda *cuda, CudaOptions options)
         !choose_target(cuda, device, card, options.target) ||
         !CU(cuda, cuDevicePrimaryCtxRetain, &context, device) ||
         !CU(cuda, cuCtxSetCurrent, context) ||
-        !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING))
+        !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING) || !self_check(cuda))
         return false;
 
     cuda->sm_count = attribute(cuda, device, CU_DEVICE_SM_COUNT);

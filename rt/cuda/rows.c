@@ -1,0 +1,52 @@
+// The ops that only fill rows: decoding a table's, and repeating others.
+#include "ptx/rows.h"
+
+#include "rt/cuda/lower.h"
+
+typedef struct {
+    DEQUANTIZE_ARGS(FIELD)
+} DequantizeArgs;
+
+typedef struct {
+    REPEAT_ARGS(FIELD)
+} RepeatArgs;
+
+void cuda_dequantize(Lowering *lowering, const DequantizeOp *op)
+{
+    DequantizeArgs args = {
+        .out = op->out.at,
+        .codes = op->rows.codes,
+        .scales = op->rows.scales,
+        .out_stride = op->out.stride * sizeof(f32),
+        .width = op->rows_per_token * op->rows.cols,
+        .gain = op->rows.gain,
+    };
+    Launch launch = {
+        .kernel = "dequantize",
+        .shape = {{"FORMAT", op->rows.format}},
+        .grid = {lowering->tokens, (u32)ceil_div(args.width, ROWS_THREADS)},
+        .block = {ROWS_THREADS},
+        LAUNCH_ARGS(args),
+    };
+    cuda_launch(lowering, &launch);
+}
+
+void cuda_repeat(Lowering *lowering, const RepeatOp *op)
+{
+    ASSERT(op->copies > 0);
+    RepeatArgs args = {
+        .out = op->out.at,
+        .in = op->in.at,
+        .out_stride = op->out.stride * sizeof(f32),
+        .in_stride = op->in.stride * sizeof(f32),
+        .width = op->width,
+        .copies = op->copies,
+    };
+    Launch launch = {
+        .kernel = "repeat",
+        .grid = {lowering->tokens, (u32)ceil_div(op->width, ROWS_THREADS)},
+        .block = {ROWS_THREADS},
+        LAUNCH_ARGS(args),
+    };
+    cuda_launch(lowering, &launch);
+}

@@ -1,0 +1,7 @@
+// rt/cuda/self_check.h: the start-up check of instructions that have only ever been simulated.
+#pragma once
+#include "rt/cuda/device.h"
+
+// On sm_120, decodes every NVFP4 code with every scale. If the card gets one wrong, warns and
+// changes the target to sm_90. False if the driver fails.
+MUST_USE bool self_check(Cuda *cuda);
