@@ -1,14 +1,39 @@
 #!/usr/bin/env python3
-"""Writes build/targets.ninja, the list of what `ninja` builds."""
+"""Writes build/targets.ninja, the list of what `ninja` builds.
 
+./configure.py        only that; names any missing package
+./configure.py demo   installs what is missing, builds, and answers a prompt with the toy model
+./configure.py test   installs what is missing, builds, and runs every test
+./configure.py lint   installs what is missing, and runs the formatters and linters
+"""
+
+import argparse
+import importlib.util
 import os
+import shlex
+import shutil
 import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 BUILD = Path("build")
 PTX_ARCHS = (80, 89, 90, 120)
-STATIC_LIBRARIES = ("uring", "yajl_s", "http_parser", "utf8proc", "pcre2-8")
+COMPILER = os.environ.get("CC", "cc")
+VENV = Path(".venv")
+REQUIREMENTS = Path("tests/requirements.txt")
+CORES = len(os.sched_getaffinity(0))
+
+# Each with the Debian or Ubuntu package that has it.
+STATIC_LIBRARIES = {
+    "uring": "liburing-dev",
+    "yajl_s": "libyajl-dev",
+    "http_parser": "libhttp-parser-dev",
+    "utf8proc": "libutf8proc-dev",
+    "pcre2-8": "libpcre2-dev",
+}
 LIBRARIES = " ".join(f"-l:lib{name}.a" for name in STATIC_LIBRARIES) + " -lm"
 
 
@@ -81,7 +106,7 @@ class Targets:
 
 def configure() -> None:
     BUILD.mkdir(exist_ok=True)
-    targets = Targets(os.environ.get("CC", "cc"))
+    targets = Targets(COMPILER)
 
     program = sources("rt/cli", "bench")
     core = [source for source in sources("rt", "io", "fmt") if source not in program]
@@ -108,6 +133,109 @@ def configure() -> None:
     (BUILD / "targets.ninja").write_text("\n".join(targets.lines) + "\n")
 
 
-if __name__ == "__main__":
+def run(*command: object, **environment: str) -> None:
+    words = [str(word) for word in command]
+    print("+", textwrap.shorten(shlex.join(words), 200), flush=True)
+    if subprocess.run(words, env=os.environ | environment, check=False).returncode != 0:
+        sys.exit(f"configure.py: {words[0]} failed")
+
+
+def has_library(file: str) -> bool:
+    if not shutil.which(COMPILER):
+        return False
+    found = subprocess.check_output([COMPILER, f"-print-file-name={file}"], text=True)
+    return Path(found.strip()).is_absolute()
+
+
+def missing_packages(goal: str | None) -> list[str]:
+    present: dict[str, object] = {
+        "gcc": shutil.which(COMPILER),
+        "libc6-dev": has_library("crt1.o"),
+        "ninja-build": shutil.which("ninja"),
+    }
+    present |= {package: has_library(f"lib{name}.a") for name, package in STATIC_LIBRARIES.items()}
+    if goal in ("test", "lint"):
+        present["libcriterion-dev"] = has_library("libcriterion.so")
+        present["python3-venv"] = importlib.util.find_spec("ensurepip")
+    if goal == "lint":
+        present |= {tool: shutil.which(tool) for tool in ("clang-format", "clang-tidy")}
+    return [package for package, is_present in present.items() if not is_present]
+
+
+def require_packages(goal: str | None) -> None:
+    """Only a named goal installs anything."""
+    missing = missing_packages(goal)
+    if not missing:
+        return
+    as_root = [] if os.geteuid() == 0 else ["sudo"]
+    if not goal or not all(shutil.which(tool) for tool in [*as_root, "apt-get"]):
+        sys.exit(
+            "configure.py: packages are missing. On Debian or Ubuntu, run as root:\n"
+            f"  apt-get update && apt-get install {' '.join(missing)}"
+        )
+    apt_get = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    run(*apt_get, "update")
+    run(*apt_get, "install", "--no-install-recommends", *missing)
+
+
+def require_venv() -> None:
+    installed = VENV / REQUIREMENTS.name
+    if installed.exists() and installed.read_text() == REQUIREMENTS.read_text():
+        return
+    run(sys.executable, "-m", "venv", VENV)
+    run(VENV / "bin/python", "-m", "pip", "install", "--quiet", "--requirement", REQUIREMENTS)
+    shutil.copyfile(REQUIREMENTS, installed)
+
+
+def demo() -> None:
+    run("ninja", "build/nibble")
+    run("build/nibble", "run", "--model", "tests/toy/model", "What is 12 + 30?")
+
+
+def test() -> None:
+    require_venv()
+    run("ninja", "build/nibble", "tests")
+    run("build/nibble-tests", f"--jobs={CORES}", LD_LIBRARY_PATH="build/sim")
+    run(VENV / "bin/pytest", "--quiet", f"--numprocesses={min(CORES, 8)}")
+
+
+def lint() -> None:
+    require_venv()
+    run(VENV / "bin/ruff", "format", "--check")
+    run(VENV / "bin/ruff", "check")
+    run(VENV / "bin/mypy")
+    folders = ("bench", "fmt", "io", "rt", "tests")
+    files = sources(*folders)
+    headers = [path for folder in folders for path in Path(folder).rglob("*.h")]
+    run("clang-format", "--dry-run", "--Werror", *files, *headers)
+
+    def tidy(source: Path) -> bool:
+        environment = "-D_GNU_SOURCE" if is_hosted(source) else "-ffreestanding"
+        command = ["clang-tidy", "--quiet", str(source), "--", "-std=gnu11", "-I.", environment]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            print(result.stdout or result.stderr, end="", flush=True)
+        return result.returncode == 0
+
+    print(f"+ clang-tidy, on {len(files)} files", flush=True)
+    with ThreadPoolExecutor(CORES) as pool:
+        if not all(list(pool.map(tidy, files))):
+            sys.exit("configure.py: clang-tidy failed")
+
+
+def main() -> None:
+    goals = {"demo": demo, "test": test, "lint": lint}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("goal", nargs="?", choices=goals)
+    goal = parser.parse_args().goal
     os.chdir(ROOT)
+    require_packages(goal)
     configure()
+    if goal:
+        goals[goal]()
+
+
+if __name__ == "__main__":
+    main()

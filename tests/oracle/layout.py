@@ -157,7 +157,9 @@ class Layout:
         self.matrix(f"{prefix}q_proj", queries * (1 + self.is_hybrid), self.hidden, 1.5, form)
         self.matrix(f"{prefix}k_proj", keys, self.hidden, 1, form)
         self.matrix(f"{prefix}v_proj", keys, self.hidden, 1, form)
-        self.matrix(f"{prefix}o_proj", self.hidden, queries, 4 if self.is_hybrid else 1, form)
+        # One gated layer in four is attention, and a wrong choice of keys must still show.
+        gain = 10 if self.is_flash_next else 4 if self.is_hybrid else 1
+        self.matrix(f"{prefix}o_proj", self.hidden, queries, gain, form)
         if text["model_type"] != "llama":
             self.norm(f"{prefix}q_norm", size, 2)  # Attention must prefer some keys.
             self.norm(f"{prefix}k_norm", size)

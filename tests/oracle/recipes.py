@@ -177,7 +177,10 @@ TINY_MODELS = {
         make_config(
             "qwen4_exp",
             TINY_FLASH_NEXT
-            | {"layer_types": ["full_attention", "linear_attention"] * 2, "indexer_budget": 48},
+            | {
+                "layer_types": ["linear_attention"] * 2 + ["full_attention"] * 2,
+                "indexer_budget": 48,
+            },
             text_only=True,
         ),
         Storage(),
