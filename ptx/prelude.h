@@ -12,7 +12,7 @@
 .version 8.1
 .target sm_89
 #else
-.version 7.1
+.version 7.4
 .target sm_80
 #endif
 .address_size 64
@@ -40,7 +40,8 @@
 
 // From sm_90 on, a kernel starts while earlier ones still run. It may read weights, the Step and
 // state left by earlier runs at once; it must pass AWAIT_INPUTS before it reads anything else or
-// writes at all. Only weights may be read with ld.global.nc.
+// writes at all. Only weights may be read with ld.global.nc, and not early: the assembler moves
+// such loads across the wait, in either direction.
 #if ARCH >= 90
 #define RELEASE_NEXT_KERNEL griddepcontrol.launch_dependents;
 #define AWAIT_INPUTS        griddepcontrol.wait;
@@ -78,7 +79,7 @@
 #define INVERSE_RMS(y, squares, count, epsilon) { \
     .reg .f32 count_;                             \
     cvt.rn.f32.u32       count_, count;           \
-    div.rn.f32           y, squares, count_;      \
+    div.approx.f32       y, squares, count_;      \
     add.f32              y, y, epsilon;           \
     rsqrt.approx.ftz.f32 y, y; }
 

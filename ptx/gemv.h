@@ -1,0 +1,33 @@
+// ptx/gemv.h: the arguments of the matrix-vector kernels.
+#pragma once
+
+#define TILE_ROW_COUNT 16
+#define TILE_MAX_BATCH 5
+#define STEP_BYTES 64
+#define UNIT_COLS 8
+#define UNIT_BYTES 32
+
+// InputKind and OutputKind.
+#define VECTOR_PLAIN 0
+#define VECTOR_NORM 1
+#define VECTOR_SWIGLU 2
+#define RESULT_STORE 0
+#define RESULT_ADD 1
+#define RESULT_STREAMS 2
+
+#define GEMV_PART_ARGS(X, i) \
+    X(ptr, codes##i) X(ptr, scales##i) X(f32, gain##i) X(u32, rows##i)
+#define GEMV_ARGS(X)                                                                 \
+    GEMV_PART_ARGS(X, 0) GEMV_PART_ARGS(X, 1) GEMV_PART_ARGS(X, 2) GEMV_PART_ARGS(X, 3) \
+    X(ptr, x) X(ptr, norm) X(f32, epsilon) X(ptr, y) X(ptr, stream_gains) X(u32, width) \
+    X(ptr, group_scales)
+
+#define EXPERT_ARGS(X) X(ptr, slots) X(ptr, gains) X(ptr, logits) X(ptr, replayed) X(ptr, hidden)
+#define EXPERT_UP_ARGS(X) EXPERT_ARGS(X) X(ptr, x) X(ptr, norm) X(f32, epsilon)
+#define EXPERT_DOWN_ARGS(X)                                                               \
+    EXPERT_ARGS(X) X(ptr, shared_x) X(ptr, shared_logit) X(ptr, shared_codes)             \
+    X(ptr, shared_scales) X(f32, shared_gain) X(ptr, y) X(ptr, stream_gains)
+
+#define HYPER_UP_ARGS(X)                                                                  \
+    X(ptr, codes) X(ptr, scales) X(f32, gain) X(ptr, low_rank) X(u32, low_rank_stride)    \
+    X(ptr, group_scales) X(ptr, residual) X(ptr, norm) X(ptr, y) X(ptr, stream_gains)

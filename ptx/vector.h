@@ -1,0 +1,182 @@
+// ptx/vector.h: a matrix-vector kernel's two ends: staging the input as ptx/tile.h wants it, and
+// writing a result as the op's Output says.
+#pragma once
+#include "ptx/tile.h"
+
+// Runs M(...) with `unit` = first, first + stride, ..., `trips` times. The body has no branches, so
+// the assembler unrolls it and issues all the loads first. Units past the last column are staged
+// too, as zeros.
+#define EACH_UNIT(first, stride, trips, M, ...) { \
+    .reg .u32  unit, trip_;                       \
+    .reg .f32  value<8>;                          \
+    .reg .pred again_;                            \
+    mov.u32     trip_, 0;                         \
+next_unit_:                                       \
+    mad.lo.u32  unit, trip_, stride, first;       \
+    M(__VA_ARGS__)                                \
+    add.u32     trip_, trip_, 1;                  \
+    setp.lt.u32 again_, trip_, trips;             \
+    @again_ bra next_unit_; }
+
+// The block's threads share out one vector.
+#define EACH_BLOCK_UNIT(M, ...) EACH_UNIT(thread, $THREADS, $TRIPS, M, __VA_ARGS__)
+
+// v##0..7 = the unit's columns of the f32 vector `offset` bytes after `from`.
+#define UNIT_LOAD(v, from, offset, cols) {                                        \
+    .reg .u64  from_;                                                             \
+    .reg .pred inside_;                                                           \
+    setp.lt.u32  inside_, unit, (cols) / 8;                                       \
+    mad.wide.u32 from_, unit, 32, from;                                           \
+    REP8(VALUE_CLEAR, v)                                                          \
+    @inside_ ld.global.v4.f32 {v##0, v##1, v##2, v##3}, [from_ + (offset)];       \
+    @inside_ ld.global.v4.f32 {v##4, v##5, v##6, v##7}, [from_ + (offset) + 16]; }
+#define VALUE_CLEAR(i, v) mov.f32 v##i, 0.0;
+
+// A step's units are stored lane by lane, so that reading them meets no bank conflict.
+#define UNIT_ADDRESS(at, offset) {                \
+    .reg .u32 chunk_, part_, step_;               \
+    shr.u32    chunk_, unit, unit_shift;          \
+    shl.b32    part_, chunk_, unit_shift;         \
+    sub.u32    part_, unit, part_;                \
+    shr.u32    step_, chunk_, 2;                  \
+    shl.b32    step_, step_, unit_shift;          \
+    add.u32    step_, step_, part_;               \
+    and.b32    chunk_, chunk_, 3;                 \
+    mad.lo.u32 chunk_, step_, 4, chunk_;          \
+    mov.u32    at, staged;                        \
+    mad.lo.u32 at, chunk_, 32, at;                \
+    add.u32    at, at, offset; }
+
+// Stages value0..7 as `unit`.
+#define UNIT_STAGE(offset) {                                   \
+    .reg .u32 at_;                                             \
+    .reg .b32 high_<4>, low_<4>;                               \
+    PAIR_SPLIT(0, value0, value1, value0, value4)              \
+    PAIR_SPLIT(1, value2, value3, value1, value5)              \
+    PAIR_SPLIT(2, value4, value5, value2, value6)              \
+    PAIR_SPLIT(3, value6, value7, value3, value7)              \
+    UNIT_ADDRESS(at_, offset)                                  \
+    st.shared.v4.b32 [at_], {high_0, high_1, high_2, high_3};  \
+    st.shared.v4.b32 [at_ + 16], {low_0, low_1, low_2, low_3}; }
+#define PAIR_SPLIT(i, first, second, nvfp4_first, nvfp4_second) { \
+    .reg .f32 a_, b_, rounded_a_, rounded_b_;                     \
+    selp.f32 a_, nvfp4_first, first, is_nvfp4;                    \
+    selp.f32 b_, nvfp4_second, second, is_nvfp4;                  \
+    BF16X2_FROM_F32(high_##i, a_, b_)                             \
+    BF16X2_TO_F32(rounded_a_, rounded_b_, high_##i)               \
+    sub.f32  a_, a_, rounded_a_;                                  \
+    sub.f32  b_, b_, rounded_b_;                                  \
+    BF16X2_FROM_F32(low_##i, a_, b_) }
+
+#define STAGE_PLAIN(x, cols, offset) \
+    UNIT_LOAD(value, x, 0, cols)     \
+    UNIT_STAGE(offset)
+
+#define STAGE_SWIGLU(x, cols, offset) { \
+    .reg .f32 up_<8>;                   \
+    UNIT_LOAD(value, x, 0, cols)        \
+    UNIT_LOAD(up_, x, 4 * (cols), cols) \
+    REP8(VALUE_SWIGLU, up_)             \
+    UNIT_STAGE(offset) }
+#define VALUE_SWIGLU(i, up) SILU(value##i, value##i) mul.f32 value##i, value##i, up##i;
+
+// A norm's weights come from far memory, so each thread fetches its own early and parks them where
+// it will stage the unit. The division by the rms waits until the sums are made.
+#define PARK_NORM(norm, cols) {                                      \
+    .reg .u32 park_;                                                 \
+    UNIT_LOAD(value, norm, 0, cols)                                  \
+    UNIT_ADDRESS(park_, 0)                                           \
+    st.shared.v4.f32 [park_], {value0, value1, value2, value3};      \
+    st.shared.v4.f32 [park_ + 16], {value4, value5, value6, value7}; }
+#define STAGE_NORM(x, cols, squares) {                               \
+    .reg .u32 park_;                                                 \
+    .reg .f32 norm_<8>;                                              \
+    UNIT_LOAD(value, x, 0, cols)                                     \
+    UNIT_ADDRESS(park_, 0)                                           \
+    ld.shared.v4.f32 {norm_0, norm_1, norm_2, norm_3}, [park_];      \
+    ld.shared.v4.f32 {norm_4, norm_5, norm_6, norm_7}, [park_ + 16]; \
+    REP8(VALUE_NORM, norm_, squares)                                 \
+    UNIT_STAGE(0) }
+#define VALUE_NORM(i, norm, squares)                    \
+    fma.rn.f32 squares, value##i, value##i, squares;    \
+    mul.f32    value##i, value##i, norm##i;
+
+// An Input of kind $INPUT and $COLS columns, for the whole block: INPUT_PREPARE before the wait,
+// INPUT_STAGE after it, and INPUT_SCALE on a finished sum, after a later barrier.
+#define INPUT_REGISTERS .shared .align 16 .f32 warp_squares[$WARPS];
+#define INPUT_PREPARE(norm) {                           \
+    SKIP_UNLESS($INPUT == VECTOR_NORM, prepared_)       \
+    EACH_BLOCK_UNIT(PARK_NORM, norm, $COLS)             \
+prepared_: }
+#define INPUT_STAGE(x) {                                                    \
+    .reg .f32  squares_;                                                    \
+    .reg .u32  squares_at_;                                                 \
+    .reg .pred leader_;                                                     \
+    SKIP_UNLESS($INPUT == VECTOR_PLAIN, not_plain_)                         \
+    EACH_BLOCK_UNIT(STAGE_PLAIN, x, $COLS, 0)                               \
+not_plain_:                                                                 \
+    SKIP_UNLESS($INPUT == VECTOR_SWIGLU, not_swiglu_)                       \
+    EACH_BLOCK_UNIT(STAGE_SWIGLU, x, $COLS, 0)                              \
+not_swiglu_:                                                                \
+    SKIP_UNLESS($INPUT == VECTOR_NORM, not_norm_)                           \
+    mov.f32     squares_, 0.0;                                              \
+    EACH_BLOCK_UNIT(STAGE_NORM, x, $COLS, squares_)                         \
+    WARP_SUM(squares_)                                                      \
+    mov.u32     squares_at_, warp_squares;                                  \
+    mad.lo.u32  squares_at_, warp, 4, squares_at_;                          \
+    setp.eq.u32 leader_, lane, 0;                                           \
+    @leader_ st.shared.f32 [squares_at_], squares_;                         \
+not_norm_:                                                                  \
+    bar.sync 0; }
+#define INPUT_SCALE(scale, epsilon) {                   \
+    mov.f32 scale, 1.0;                                 \
+    SKIP_UNLESS($INPUT == VECTOR_NORM, scaled_)         \
+    SHARED_SUM(scale, warp_squares, 0, 1, $WARPS)       \
+    INVERSE_RMS(scale, scale, $COLS, epsilon)           \
+scaled_: }
+
+// An Output of kind $OUTPUT, with $STREAMS streams (1 unless it has gains). OUTPUT_PREPARE comes
+// after the wait and before a barrier. A sum has one writer, so `red` is deterministic, and it
+// spares the trip that a read would take.
+#define OUTPUT_REGISTERS .shared .align 16 .f32 output_gains[$STREAMS];
+#define OUTPUT_PREPARE(gains) {                         \
+    .reg .u64  from_;                                   \
+    .reg .u32  to_;                                     \
+    .reg .pred mine_;                                   \
+    SKIP_UNLESS($OUTPUT == RESULT_STREAMS, prepared_)   \
+    setp.lt.u32  mine_, thread, $STREAMS;               \
+    mad.wide.u32 from_, thread, 4, gains;               \
+    mov.u32      to_, output_gains;                     \
+    mad.lo.u32   to_, thread, 4, to_;                   \
+    @mine_ cp.async.ca.shared.global [to_], [from_], 4; \
+prepared_: }
+#define OUTPUT_BARRIER {                                \
+    SKIP_UNLESS($OUTPUT == RESULT_STREAMS, arrived_)    \
+    cp.async.wait_all;                                  \
+arrived_:                                               \
+    bar.sync 0; }
+#define OUTPUT_WRITE(y, row, width, result) {           \
+    .reg .u64  to_;                                     \
+    .reg .u32  stream_, gain_at_;                       \
+    .reg .f32  term_;                                   \
+    .reg .pred more_;                                   \
+    mad.wide.u32 to_, row, 4, y;                        \
+    SKIP_UNLESS($OUTPUT == RESULT_STORE, not_store_)    \
+    st.global.f32 [to_], result;                        \
+not_store_:                                             \
+    SKIP_UNLESS($OUTPUT == RESULT_ADD, not_add_)        \
+    red.global.add.f32 [to_], result;                   \
+not_add_:                                               \
+    SKIP_UNLESS($OUTPUT == RESULT_STREAMS, written_)    \
+    mov.u32       stream_, 0;                           \
+    mov.u32       gain_at_, output_gains;               \
+next_stream_:                                           \
+    ld.shared.f32 term_, [gain_at_];                    \
+    mul.f32       term_, term_, result;                 \
+    red.global.add.f32 [to_], term_;                    \
+    mad.wide.u32  to_, width, 4, to_;                   \
+    add.u32       gain_at_, gain_at_, 4;                \
+    add.u32       stream_, stream_, 1;                  \
+    setp.lt.u32   more_, stream_, $STREAMS;             \
+    @more_ bra    next_stream_;                         \
+written_: }

@@ -1,0 +1,50 @@
+#include "ptx/deltanet_step.h"
+#include "rt/cuda/lower.h"
+
+#define MAX_STATE_THREADS 768
+
+typedef struct {
+    DELTANET_STEP_ARGS(FIELD)
+} DeltaNetStepArgs;
+
+void cuda_deltanet_decode(Lowering *lowering, const DeltaNetOp *op)
+{
+    u32 groups = op->key_dim / STATE_THREAD_ROWS;
+    u32 state_threads = groups * (op->value_dim / STATE_THREAD_COLS);
+    u32 head_channels = 2 * op->key_dim + op->value_dim;
+    u32 threads = (u32)round_up(MAX(state_threads, head_channels), 32);
+    if (op->key_dim % STATE_THREAD_ROWS || op->value_dim % STATE_THREAD_COLS ||
+        threads > MAX_STATE_THREADS)
+        cuda_refuse(lowering, "no kernel takes DeltaNet heads of %u x %u", op->key_dim,
+                    op->value_dim);
+
+    DeltaNetStepArgs args = {
+        .step = lowering->step,
+        .projected = op->projected.at,
+        .conv = op->conv,
+        .a_log = op->a_log,
+        .dt_bias = op->dt_bias,
+        .norm = op->norm,
+        .epsilon = op->epsilon,
+        .window = op->window.at,
+        .window_rows = op->window.rows,
+        .state = op->state,
+        .y = op->out.at,
+    };
+    Launch launch = {
+        .kernel = "deltanet_step",
+        .shape = {{"KEY_HEADS", op->key_heads},
+                  {"VALUE_HEADS", op->value_heads},
+                  {"KEY_DIM", op->key_dim},
+                  {"VALUE_DIM", op->value_dim},
+                  {"TAPS", op->taps},
+                  {"SIGMOID_GATE", op->sigmoid_gate},
+                  {"GROUPS", groups},
+                  {"MIXED", head_channels},
+                  {"THREADS", threads}},
+        .grid = {op->value_heads},
+        .block = {threads},
+        LAUNCH_ARGS(args),
+    };
+    cuda_launch(lowering, &launch);
+}

@@ -1,0 +1,125 @@
+#include "rt/cuda/expert_store.h"
+#include "rt/cuda/gemv.h"
+#include "rt/cuda/plans.h"
+#include "rt/cuda/route.h"
+
+#define MAX_DOWN_WARPS 24
+
+typedef struct {
+    EXPERT_UP_ARGS(FIELD)
+} ExpertUpArgs;
+
+typedef struct {
+    EXPERT_DOWN_ARGS(FIELD)
+} ExpertDownArgs;
+
+static void launch_up(Lowering *lowering, const ExpertsOp *op, const f32 *hidden)
+{
+    const Weight *up = &op->layer->experts[0].up;
+    u32 tiles = (u32)ceil_div(up->rows, TILE_ROW_COUNT / 2);
+    u32 steps = gemv_steps(lowering, up->format, up->cols);
+    Tiling tiling = gemv_tiling(lowering, tiles * op->chosen, steps, gemv_units(up->format, steps));
+    DeviceExperts experts = cuda_device_experts(lowering, op->layer);
+    ExpertUpArgs args = {
+        .slots = (ptr)experts.slots,
+        .gains = experts.gains,
+        .logits = op->logits.at,
+        .replayed = op->replayed,
+        .hidden = hidden,
+        .x = op->in.x.at,
+        .norm = op->in.norm,
+        .epsilon = op->in.epsilon,
+    };
+    Launch launch = {
+        .kernel = "expert_up",
+        .shape = {{"EXPERTS", op->layer->count},
+                  {"FORMAT", up->format},
+                  {"WEIGHTS", up->rows * up->cols},
+                  {"ROWS", up->rows},
+                  {"COLS", up->cols},
+                  {"INPUT", op->in.kind}},
+        .grid = {(u32)ceil_div(tiles, tiling.warps / tiling.split), op->chosen},
+        LAUNCH_ARGS(args),
+    };
+    gemv_launch(lowering, launch, tiling, 1u << up->format);
+}
+
+// One batch for each warp, as far as a block has room.
+static Tiling down_tiling(Lowering *lowering, const ExpertsOp *op)
+{
+    const Weight *down = &op->layer->experts[0].down;
+    const Weight *shared = &op->shared_down;
+    u32 room = MAX_DOWN_WARPS - op->has_shared;
+    if (op->chosen > room)
+        cuda_refuse(lowering, "it picks %u experts, and the most is %u", op->chosen, room);
+
+    u32 steps = gemv_steps(lowering, down->format, down->cols);
+    u32 split = MIN((u32)ceil_div(steps, TILE_MAX_BATCH), MAX(room / op->chosen, 1));
+    Tiling tiling = {split, split * op->chosen, (u32)ceil_div(steps, split)};
+    u32 warp_units = gemv_units(down->format, tiling.steps);
+    if (op->has_shared && op->chosen <= room) {
+        u32 shared_steps = gemv_steps(lowering, shared->format, shared->cols);
+        u32 warps = MIN((u32)ceil_div(shared_steps, tiling.steps), MAX_DOWN_WARPS - tiling.warps);
+        u32 share = (u32)ceil_div(shared_steps, warps);
+        tiling.warps += warps;
+        tiling.steps = MAX(tiling.steps, share);
+        warp_units = MAX(warp_units, gemv_units(shared->format, share));
+    }
+    tiling.units = tiling.warps * warp_units;
+    return tiling;
+}
+
+static void launch_down(Lowering *lowering, const ExpertsOp *op, const f32 *hidden)
+{
+    const Weight *down = &op->layer->experts[0].down;
+    const Weight *shared = op->has_shared ? &op->shared_down : down;
+    DeviceExperts experts = cuda_device_experts(lowering, op->layer);
+    ExpertDownArgs args = {
+        .slots = (ptr)experts.slots,
+        .gains = experts.gains,
+        .logits = op->logits.at,
+        .replayed = op->replayed,
+        .hidden = hidden,
+        .shared_x = op->shared_in.x.at,
+        .shared_logit = op->shared_logit.at,
+        .shared_codes = op->shared_down.codes,
+        .shared_scales = op->shared_down.scales,
+        .shared_gain = op->shared_down.gain,
+        .y = op->out.y.at,
+        .stream_gains = op->out.stream_gains.at,
+    };
+    Launch launch = {
+        .kernel = "expert_down",
+        .shape = {{"EXPERTS", op->layer->count},
+                  {"CHOSEN", op->chosen},
+                  {"RENORMALISE", op->renormalise},
+                  {"FORMAT", down->format},
+                  {"WEIGHTS", down->rows * down->cols},
+                  {"ROWS", down->rows},
+                  {"COLS", down->cols},
+                  {"SHARED_FORMAT", shared->format},
+                  {"SHARED_COLS", shared->cols},
+                  {"OUTPUT", op->out.kind},
+                  {"STREAMS", gemv_streams(lowering, &op->out)}},
+        .grid = {(u32)ceil_div(down->rows, TILE_ROW_COUNT)},
+        LAUNCH_ARGS(args),
+    };
+    gemv_launch(lowering, launch, down_tiling(lowering, op),
+                1u << down->format | 1u << shared->format);
+}
+
+void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
+{
+    f32 *hidden = cuda_scratch(lowering, sizeof(f32) * op->chosen * op->layer->experts[0].up.rows);
+    Routing for_host = {
+        .ids = expert_store_mailbox(lowering->cuda),
+        .weights = cuda_scratch(lowering, sizeof(f32) * op->chosen),
+    };
+    // Measuring goes this way too, so that the router's limits are checked.
+    if (for_host.ids || lowering->cuda->pass == PASS_MEASURE) {
+        cuda_route(lowering, op, for_host);
+        plans_pause_for_experts(lowering, op);
+    }
+    launch_up(lowering, op, hidden);
+    launch_down(lowering, op, hidden);
+}
