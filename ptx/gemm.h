@@ -12,7 +12,8 @@
 #define GEMM_BF16   2
 #define GEMM_SWIGLU 3 // bf16; the matrix is `rows0` of gate, then as many of up.
 
-// Dense: up to four matrices of one format, whose results lie one after another.
+// Dense: up to four matrices of one format, whose results lie one after another, and `tokens` in
+// tiles of `tile_size`.
 #define GEMM_PART_ARGS(X, i) X(ptr, codes##i) X(ptr, scales##i) X(u32, rows##i) X(f32, gain##i)
 
 // Grouped, where `tiles` is not null: a matrix of `rows0` in each expert's slot. `first_tile` and
@@ -22,7 +23,7 @@
     X(ptr, slots) X(ptr, slot_gains) X(u64, codes_offset) X(u64, scales_offset)
 
 #define GEMM_ARGS(X)                                                         \
-    X(ptr, x) X(u32, tokens) X(u32, cols)                                    \
+    X(ptr, x) X(u32, cols) X(u32, tokens) X(u32, tile_size)                  \
     GEMM_PART_ARGS(X, 0) GEMM_PART_ARGS(X, 1)                                \
     GEMM_PART_ARGS(X, 2) GEMM_PART_ARGS(X, 3)                                \
     GEMM_EXPERT_ARGS(X)                                                      \

@@ -23,9 +23,16 @@
     mov.f32 c##G##m##n##_2, 0.0;  mov.f32 c##G##m##n##_3, 0.0;
 
 // These fill w<r> from shared memory at `w_at0` (and `w_at1`, for the second half of bf16).
+// Loads and mma order their registers differently. Given plain copies, the assembler repeats them
+// before every mma, so bf16 is multiplied by one.
 #define DECODE_BF16(r)                                             \
     ld.shared.v4.b32 FRAGMENT(w##r##0), [w_at0 + 8 * 128 * r];     \
-    ld.shared.v4.b32 FRAGMENT(w##r##1), [w_at1 + 8 * 128 * r];
+    ld.shared.v4.b32 FRAGMENT(w##r##1), [w_at1 + 8 * 128 * r];     \
+    TIMES_FACTOR(w##r##0_, factor##r)                              \
+    TIMES_FACTOR(w##r##1_, factor##r)
+#define TIMES_FACTOR(w, by)                                        \
+    BF16X2_MUL(w##0, w##0, by)  BF16X2_MUL(w##1, w##1, by)         \
+    BF16X2_MUL(w##2, w##2, by)  BF16X2_MUL(w##3, w##3, by)
 #define DECODE_FP8(r) {                                            \
     .reg .b32 code_<4>;                                            \
     ld.shared.v4.b32 FRAGMENT(code), [w_at0 + 8 * 64 * r];         \

@@ -92,6 +92,16 @@ static void launch_tiles(Lowering *lowering, const GemmArgs *args, u32 format, u
     cuda_launch(lowering, &launch);
 }
 
+// The fewest tokens for each block with which all blocks still run at once, or else the most.
+static u32 dense_tile_size(const Lowering *lowering, u32 row_tiles)
+{
+    u64 resident = (u64)lowering->sm_count * RESIDENT_BLOCKS;
+    u32 size = GEMM_GROUP_TOKENS;
+    while (size < GEMM_TILE_TOKENS && row_tiles * ceil_div(lowering->tokens, size) > resident)
+        size += GEMM_GROUP_TOKENS;
+    return size;
+}
+
 // One launch for parts of one format. `args` describes the output.
 static void launch_parts(Lowering *lowering, GemmArgs args, Bf16Rows x, const Weight *parts,
                          u32 count)
@@ -115,9 +125,10 @@ static void launch_parts(Lowering *lowering, GemmArgs args, Bf16Rows x, const We
     args.x = x.at;
     args.cols = x.width;
     args.tokens = lowering->tokens;
+    args.tile_size = dense_tile_size(lowering, row_tiles);
     if (row_tiles > 0)
         launch_tiles(lowering, &args, parts[0].format, row_tiles,
-                     ceil_div(lowering->tokens, GEMM_TILE_TOKENS));
+                     ceil_div(args.tokens, args.tile_size));
 }
 
 void gemm_dense(Lowering *lowering, Bf16Rows x, const Weight *parts, u32 count, const Output *out)
