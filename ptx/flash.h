@@ -4,6 +4,7 @@
 // A slab is 16 elements of a head, and a chunk is four slabs.
 #pragma once
 #include "ptx/attention.h"
+#include "ptx/divide.h"
 
 #define QUERY_GROUP     ($HEADS / $KV_HEADS)
 #define QUERY_BYTES     (4 * $DIM * (1 + $GATED)) // From one head of `projected` to the next.
@@ -27,7 +28,7 @@
     add.u32     visible, position, 1;                                   \
     setp.ne.u32 sparse, $BUDGET, 0;                                     \
     setp.ge.and.u32 sparse, visible, ($BUDGET + 1) * $BLOCK, sparse;    \
-    rem.u32     tail_, visible, $BLOCK;                                 \
+    REMAINDER(tail_, visible, $BLOCK)                                   \
     @sparse add.u32 visible, tail_, $BUDGET * $BLOCK; }
 
 // Eight neighbouring threads start copying a token's key and value into a row of a stage, or zeros

@@ -10,6 +10,7 @@
     .reg .pred normed;
 
 // `norm` may be 0. `angles` is the token's row of the rotary table, unused unless `turns`.
+// These are not ld.global.nc, which the assembler would move down past AWAIT_INPUTS.
 #define HEAD_FACTORS(norm, angles, turns) \
     setp.ne.u64 normed, norm, 0;          \
     REP8(HEAD_FACTOR, norm, angles, turns)
@@ -23,7 +24,7 @@
     setp.lt.and.u32 weighed_, element_, $DIM, normed;           \
     mad.wide.u32    at_, lane, 4, norm;                         \
     mov.f32         own##i, 1.0;                                \
-    @weighed_ ld.global.nc.f32 own##i, [at_ + 128 * i];         \
+    @weighed_ ld.global.f32 own##i, [at_ + 128 * i];            \
     SKIP_UNLESS(32 * i < 2 * $PAIRS, done_)                     \
     setp.lt.and.u32 turns_, element_, 2 * $PAIRS, turns;        \
     setp.lt.u32     low_, element_, $PAIRS;                     \
@@ -35,7 +36,7 @@
     mov.f32         cosine_, 1.0;                               \
     mov.f32         sine_, 0.0;                                 \
     mad.wide.u32    at_, partner##i, 4, norm;                   \
-    @weighed_ ld.global.nc.f32 crossed##i, [at_];               \
+    @weighed_ ld.global.f32 crossed##i, [at_];                  \
     mad.wide.u32    at_, pair_, 4, angles;                      \
     @turns_ ld.global.f32 cosine_, [at_];                       \
     @turns_ ld.global.f32 sine_, [at_ + 4 * $PAIRS];            \

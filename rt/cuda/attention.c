@@ -124,7 +124,7 @@ static void attend_gathered(Lowering *lowering, const AttentionOp *op, Span span
     Launch launch = {
         .kernel = "attention_gather",
         .grid = {MAX(span.tokens, 1), span.splits, row_tiles},
-        .block = {32, MAX(vectors, ATTENTION_GATHER_WARPS)},
+        .block = {32, MIN(ATTENTION_GATHER_WARPS + vectors, ATTENTION_GATHER_MAX_WARPS)},
         .shared_bytes = ATTENTION_STAGES_BYTES(op->head_dim) +
                         ATTENTION_VECTORS_BYTES(op->head_dim) + ATTENTION_SCORES_BYTES,
     };
