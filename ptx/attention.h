@@ -27,8 +27,8 @@
 // With $SPLIT, tile i of a token's keys goes to split i % splits, which leaves its largest exponent
 // and its sum of shares in totals[token][head][split], and its weighted values in
 // sums[token][head][dim / 8][split][8].
-#define ATTENTION_ARGS(X)                                                                  \
-    X(ptr, step) X(ptr, projected) X(ptr, query_norm) X(ptr, key_norm) X(ptr, rotary)      \
-    X(ptr, keys) X(ptr, values) X(ptr, blocks) X(ptr, out) X(ptr, totals) X(ptr, sums)     \
-    X(u32, projected_stride) X(u32, out_stride) X(u32, skipped) X(u32, tokens)             \
+#define ATTENTION_ARGS(X)                                                              \
+    X(ptr, step) X(ptr, projected) X(ptr, query_norm) X(ptr, key_norm) X(ptr, rotary)  \
+    X(ptr, keys) X(ptr, values) X(ptr, blocks) X(ptr, out) X(ptr, totals) X(ptr, sums) \
+    X(u32, projected_stride) X(u32, out_stride) X(u32, skipped) X(u32, tokens)         \
     X(u32, splits) X(f32, epsilon) X(f32, scale)

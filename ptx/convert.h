@@ -3,40 +3,40 @@
 #pragma once
 
 #if ARCH == 120
-#define E2M1X2_TO_F16X2(pair, codes) {  \
-    .reg .b8 byte_;                     \
-    cvt.u8.u32 byte_, codes;            \
+#define E2M1X2_TO_F16X2(pair, codes) { \
+    .reg .b8 byte_;                    \
+    cvt.u8.u32 byte_, codes;           \
     cvt.rn.f16x2.e2m1x2 pair, byte_; }
 #else
 // With its sign in bit 15 and its other bits in 11 to 9, a code is its value times 2^-14.
-#define E2M1X2_TO_F16X2(pair, codes) {          \
-    .reg .b32 signs_, restore_;                 \
-    mul.lo.u32   pair, codes, 0x1001;           \
-    and.b32      signs_, pair, 0x00080008;      \
-    and.b32      pair, pair, 0x00070007;        \
-    shl.b32      pair, pair, 9;                 \
-    mad.lo.u32   pair, signs_, 0x1000, pair;    \
-    mov.b32      restore_, 0x74007400;          \
+#define E2M1X2_TO_F16X2(pair, codes) {       \
+    .reg .b32 signs_, restore_;              \
+    mul.lo.u32   pair, codes, 0x1001;        \
+    and.b32      signs_, pair, 0x00080008;   \
+    and.b32      pair, pair, 0x00070007;     \
+    shl.b32      pair, pair, 9;              \
+    mad.lo.u32   pair, signs_, 0x1000, pair; \
+    mov.b32      restore_, 0x74007400;       \
     mul.rn.f16x2 pair, pair, restore_; }
 #endif
 
 #if ARCH >= 89
-#define E4M3X2_TO_F16X2(pair, codes) {  \
-    .reg .b16 bytes_;                   \
-    cvt.u16.u32 bytes_, codes;          \
+#define E4M3X2_TO_F16X2(pair, codes) { \
+    .reg .b16 bytes_;                  \
+    cvt.u16.u32 bytes_, codes;         \
     cvt.rn.f16x2.e4m3x2 pair, bytes_; }
 #else
 // Moved into f16's fields, a code is its value times 2^-8. Adding 1 to the magnitude carries only
 // out of a NaN, and that carry fills the exponent.
-#define E4M3X2_TO_F16X2(pair, codes) {          \
-    .reg .b32 nan_, restore_;                   \
-    prmt.b32     pair, codes, 0, 0x9180;        \
-    shl.b32      pair, pair, 7;                 \
-    and.b32      pair, pair, 0xBF80BF80;        \
-    add.u32      nan_, pair, 0x00800080;        \
-    and.b32      nan_, nan_, 0x40004000;        \
-    or.b32       pair, pair, nan_;              \
-    mov.b32      restore_, 0x5C005C00;          \
+#define E4M3X2_TO_F16X2(pair, codes) {   \
+    .reg .b32 nan_, restore_;            \
+    prmt.b32     pair, codes, 0, 0x9180; \
+    shl.b32      pair, pair, 7;          \
+    and.b32      pair, pair, 0xBF80BF80; \
+    add.u32      nan_, pair, 0x00800080; \
+    and.b32      nan_, nan_, 0x40004000; \
+    or.b32       pair, pair, nan_;       \
+    mov.b32      restore_, 0x5C005C00;   \
     mul.rn.f16x2 pair, pair, restore_; }
 #endif
 
@@ -47,11 +47,11 @@
     cvt.f32.f16 high, high_; }
 
 // Code 0 is 2^-127, a subnormal, and code 255 is NaN.
-#define E8M0_TO_F32(value, code) {              \
-    .reg .pred special_;                        \
-    .reg .b32  bits_;                           \
-    setp.eq.u32    special_, code, 0;           \
+#define E8M0_TO_F32(value, code) {                \
+    .reg .pred special_;                          \
+    .reg .b32  bits_;                             \
+    setp.eq.u32    special_, code, 0;             \
     setp.eq.or.u32 special_, code, 255, special_; \
-    shl.b32        bits_, code, 23;             \
-    @special_ or.b32 bits_, bits_, 0x00400000;  \
+    shl.b32        bits_, code, 23;               \
+    @special_ or.b32 bits_, bits_, 0x00400000;    \
     mov.b32        value, bits_; }
