@@ -27,7 +27,7 @@ struct Reader {
 };
 
 typedef struct {
-    Span span;
+    FileSpan span;
     _Atomic bool done;
 } Chunk;
 
@@ -86,7 +86,7 @@ void reader_close(Reader *reader)
     }
 }
 
-static void fail_batch(Batch *batch, const Span *span, int cause)
+static void fail_batch(Batch *batch, const FileSpan *span, int cause)
 {
     if (atomic_exchange(&batch->failed, true))
         return;
@@ -102,7 +102,7 @@ static void fail_batch(Batch *batch, const Span *span, int cause)
 // Reads what follows the chunk's first `done` bytes. Whatever went wrong in a ring ends up here.
 static void complete_chunk(Batch *batch, Chunk *chunk, u64 done)
 {
-    const Span *span = &chunk->span;
+    const FileSpan *span = &chunk->span;
     int file = batch->reader->files[span->file];
     bool may_be_direct = true;
     while (done < span->bytes) {
@@ -135,7 +135,7 @@ static void report(Batch *batch)
         batch->reported_bytes += batch->chunks[batch->reported++].span.bytes;
     if (batch->reported == before || !batch->watcher.advanced)
         return;
-    const Span *last = &batch->chunks[batch->reported - 1].span;
+    const FileSpan *last = &batch->chunks[batch->reported - 1].span;
     batch->watcher.advanced(batch->watcher.context, batch->reported_bytes,
                             last->at + round_up(last->bytes, READ_ALIGNMENT));
 }
@@ -143,7 +143,7 @@ static void report(Batch *batch)
 // False when the kernel refuses; the ring is then of no further use.
 static bool submit_chunk(Batch *batch, struct io_uring *ring, Chunk *chunk)
 {
-    const Span *span = &chunk->span;
+    const FileSpan *span = &chunk->span;
     struct io_uring_sqe *entry = io_uring_get_sqe(ring);
     io_uring_prep_read(entry, batch->reader->files[span->file], batch->buffer + span->at,
                        (u32)round_up(span->bytes, READ_ALIGNMENT), span->offset);
@@ -194,7 +194,7 @@ static void run_lane(void *context, u32 task, u32 worker)
     }
 }
 
-bool reader_read(Reader *reader, Arena scratch, const Span *spans, u64 count, u8 *buffer,
+bool reader_read(Reader *reader, Arena scratch, const FileSpan *spans, u64 count, u8 *buffer,
                  ReadWatcher watcher, Error *err)
 {
     u64 capacity = 0;
@@ -206,10 +206,10 @@ bool reader_read(Reader *reader, Arena scratch, const Span *spans, u64 count, u8
         return false;
 
     for (u64 i = 0; i < count; i++) {
-        for (Span rest = spans[i]; rest.bytes > 0;) {
+        for (FileSpan rest = spans[i]; rest.bytes > 0;) {
             u64 bytes = MIN(rest.bytes, CHUNK_BYTES - rest.at % CHUNK_BYTES);
-            batch.chunks[batch.count++].span = (Span){rest.file, rest.offset, bytes, rest.at};
-            rest = (Span){rest.file, rest.offset + bytes, rest.bytes - bytes, rest.at + bytes};
+            batch.chunks[batch.count++].span = (FileSpan){rest.file, rest.offset, bytes, rest.at};
+            rest = (FileSpan){rest.file, rest.offset + bytes, rest.bytes - bytes, rest.at + bytes};
         }
     }
     if (batch.count > 0)

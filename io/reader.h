@@ -12,7 +12,7 @@ typedef struct {
     u64 offset;
     u64 bytes;
     u64 at; // In the buffer.
-} Span;
+} FileSpan;
 
 typedef struct {
     // Or NULL. Called on the caller's thread while the other workers read on. The spans' first
@@ -27,6 +27,6 @@ typedef struct Reader Reader;
 MUST_USE Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u32 count,
                              Error *err);
 // `buffer` is aligned, and the spans ascend in it. Its pages are touched by whoever fills them.
-MUST_USE bool reader_read(Reader *reader, Arena scratch, const Span *spans, u64 count, u8 *buffer,
-                          ReadWatcher watcher, Error *err);
+MUST_USE bool reader_read(Reader *reader, Arena scratch, const FileSpan *spans, u64 count,
+                          u8 *buffer, ReadWatcher watcher, Error *err);
 void reader_close(Reader *reader);

@@ -46,7 +46,7 @@ u64 layout_reserve(Layout *layout, u64 bytes, u64 alignment)
     return at;
 }
 
-static bool reaches(const Span *span, const Extent *extent)
+static bool reaches(const FileSpan *span, const Extent *extent)
 {
     return span->file == extent->file &&
            extent->offset <= span->offset + round_up(span->bytes, PAGE);
@@ -57,12 +57,12 @@ void layout_place(Layout *layout, Extent *extent)
     bool is_new_piece = make_room(layout, extent_room(extent));
     if (is_new_piece || layout->span_count == 0 ||
         !reaches(&layout->spans[layout->span_count - 1], extent))
-        layout->spans[layout->span_count++] = (Span){
+        layout->spans[layout->span_count++] = (FileSpan){
             .file = extent->file,
             .offset = extent->offset / PAGE * PAGE,
             .at = round_up(layout->bytes, PAGE),
         };
-    Span *span = &layout->spans[layout->span_count - 1];
+    FileSpan *span = &layout->spans[layout->span_count - 1];
     span->bytes = MAX(span->bytes, extent->offset + extent->bytes - span->offset);
     extent->at = span->at + (extent->offset - span->offset);
     extend_to(layout, span->at + round_up(span->bytes, PAGE));

@@ -19,7 +19,7 @@ typedef struct {
 // The caller provides room for one span per extent, and for one piece per call plus one.
 typedef struct {
     u64 bytes;
-    Span *spans;
+    FileSpan *spans;
     u64 span_count;
     // With `pieces`, the buffer is cut into runs of whole pages that are no longer than
     // LAYOUT_PIECE_BYTES unless one item is. No item straddles two, and no two touch.

@@ -15,7 +15,7 @@ Manifest manifest_start(Arena *arena)
     };
     for (Space space = SPACE_BANK; space <= SPACE_HOST; space++) {
         manifest.regions[space].residents = UNTOUCHED(arena, Resident, MAX_ITEMS);
-        manifest.regions[space].layout.spans = UNTOUCHED(arena, Span, MAX_ITEMS);
+        manifest.regions[space].layout.spans = UNTOUCHED(arena, FileSpan, MAX_ITEMS);
     }
     manifest.regions[SPACE_BANK].layout.pieces = UNTOUCHED(arena, Piece, MAX_ITEMS + 1);
     return manifest;

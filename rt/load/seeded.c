@@ -4,11 +4,11 @@
 #include "rt/base/random.h"
 
 // Root mean squares of the noises below.
-#define E2M1_RMS 2.926f          // Every code.
-#define NVFP4_SCALE_RMS 93.8f    // 64 to 120.
-#define E4M3_RMS 0.845f          // 1/8 to 15/8.
-#define MXFP8_SCALE_RMS 0.01235f // 2^-7 or 2^-6.
-#define BF16_RMS_OVER_LEAST 6.9f // Four octaves.
+#define E2M1_RMS 2.926f           // Every code.
+#define NVFP4_SCALE_RMS 93.8f     // 64 to 120.
+#define E4M3_RMS 0.845f           // 1/8 to 15/8.
+#define MXFP8_SCALE_RMS 0.01235f  // 2^-7 or 2^-6.
+#define BF16_RMS_OVER_LEAST 6.83f // Four octaves; within 3%, by where in one they start.
 
 SeededMatrix seeded_matrix(u32 format, u32 cols)
 {

@@ -131,7 +131,7 @@ static bool stage_batch(const Transfer *transfer, Arena scratch, Batch *batch, E
 {
     u64 capacity = batch->count * CSF_MAX_STREAMS;
     Extent **inputs = NEW(&scratch, Extent *, capacity);
-    Layout layout = {.spans = NEW(&scratch, Span, capacity)};
+    Layout layout = {.spans = NEW(&scratch, FileSpan, capacity)};
     u64 input_count = 0;
     for (u64 i = 0; i < batch->count; i++) {
         const Job *job = &batch->jobs[i];
