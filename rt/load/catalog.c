@@ -5,6 +5,7 @@
 
 #define INDEX_NAME "model.safetensors.index.json"
 #define MAX_SHARDS 4096
+#define SHARD_SLOTS (2 * MAX_SHARDS)
 #define MAX_PATH_BYTES 4096
 #define BUCKET_COUNT (1 << 17)
 #define PARSER_SCRATCH_BYTES (256 * MIB)
@@ -24,6 +25,7 @@ struct Catalog {
     bool has_index;
     Shard shards[MAX_SHARDS];
     u32 shard_count;
+    Shard *shard_slots[SHARD_SLOTS]; // By the hash of their names.
     Entry *buckets[BUCKET_COUNT];
 };
 
@@ -199,10 +201,10 @@ static bool stays_in_folder(Str name)
 static Shard *shard_named(Catalog *catalog, Str name, Error *err)
 {
     u64 folder_length = strlen(catalog->folder) + 1;
-    // An index lists a shard's tensors mostly together, so the newest is the likeliest.
-    for (u32 i = catalog->shard_count; i-- > 0;) {
-        if (str_equal(str_from_c(catalog->shards[i].path + folder_length), name))
-            return &catalog->shards[i];
+    u32 slot = bucket_of(name) % SHARD_SLOTS;
+    for (; catalog->shard_slots[slot]; slot = (slot + 1) % SHARD_SLOTS) {
+        if (str_equal(str_from_c(catalog->shard_slots[slot]->path + folder_length), name))
+            return catalog->shard_slots[slot];
     }
     if (!stays_in_folder(name)) {
         error_set(err, ERR_CHECKPOINT,
@@ -218,6 +220,7 @@ static Shard *shard_named(Catalog *catalog, Str name, Error *err)
     Shard *shard = &catalog->shards[catalog->shard_count];
     shard->path = str_format(&catalog->keep, "%s/%.*s", catalog->folder, STR_ARG(name)).at;
     shard->index = catalog->shard_count++;
+    catalog->shard_slots[slot] = shard;
     return shard;
 }
 

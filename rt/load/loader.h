@@ -64,7 +64,7 @@ void loader_table(Loader *loader, Table *out, u64 rows, u32 cols, const char *mo
 typedef struct {
     u64 backend_bytes;
     u64 bank_bytes; // Pinned host memory.
-    u64 host_bytes; // Other host memory, the passing need for staging included.
+    u64 host_bytes; // Other host memory, the staging area included.
 } LoadSizes;
 
 MUST_USE bool loader_check(Loader *loader, LoadSizes *sizes, Error *err);
@@ -75,4 +75,5 @@ typedef struct {
     void *context;
 } Progress;
 
+// Once, after loader_check. It is the loader's last call, whether or not it succeeds.
 MUST_USE bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err);

@@ -44,6 +44,27 @@ Test(csf, decodes_slabs_and_refuses_bad_ones)
     expect_check_fails(declare_m(&weight, 16, 4, PLACE_HOST), "not [1, 48]");
 }
 
+Test(csf, decodes_experts_without_exceptions_into_pinned_banks)
+{
+    static const char *const names[] = {"down", "gate", "up"};
+    for (u32 i = 0; i < COUNT_OF(names); i++) {
+        put("U8", "32,16", NULL, "experts.0.%s_proj.weight", names[i]);
+        put_filled("U8", "2,32", 0x10 + i, "experts.0.%s_proj.weight_scale.nvfp4_csf_fixed",
+                   names[i]);
+        put("U32", "0", NULL, "experts.0.%s_proj.weight_scale.nvfp4_csf_exceptions", names[i]);
+        put("F32", "1", &(f32){1}, "experts.0.%s_proj.weight_scale_2", names[i]);
+    }
+    write_shard("model.safetensors");
+
+    Loader *loader = open_loader();
+    Expert expert;
+    loader_experts(loader, &expert, 1, 32, 32, "experts");
+    load(loader);
+    cr_expect_arr_eq(expert.down.scales + 62, ((u8[]){0x10, 0x11, 0x12, 0x12}), 4);
+    cr_expect_arr_eq(expert.up.scales, ((u8[]){0x14, 0x13}), 2);
+    cr_expect_geq(pin_holding(expert.down.scales, 3 * 64), 0);
+}
+
 // 32 by 1 scales: one narrow block with one exception.
 static Loader *declare_block(Weight *weight, u32 page_base, u16 end, u16 exception)
 {
