@@ -1,0 +1,148 @@
+#include "fmt/tool_types.h"
+
+// References can form cycles. Past this many nodes, a schema says nothing more.
+#define MAX_SCHEMA_VISITS 512
+
+typedef struct {
+    const Json *root;
+    u32 visits;
+} Walk;
+
+static const Json *member(const Json *object, Str key)
+{
+    for (u32 i = 0; object && object->kind == JSON_OBJECT && i < object->count; i++) {
+        if (str_equal(object->members[i].key, key))
+            return &object->members[i].value;
+    }
+    return NULL;
+}
+
+static u32 item_count(const Json *list)
+{
+    return list && list->kind == JSON_ARRAY ? list->count : 0;
+}
+
+const Json *tool_parameters(const Json *tools, Str name)
+{
+    for (u32 i = 0; i < item_count(tools); i++) {
+        const Json *function = json_get(&tools->items[i], "function");
+        const Json *declared = json_get(function, "name");
+        if (declared && declared->kind == JSON_STRING && str_equal(declared->text, name))
+            return json_get(function, "parameters");
+    }
+    return NULL;
+}
+
+// Follows a reference such as "#/$defs/Point".
+static const Json *resolve(const Json *root, const Json *reference)
+{
+    if (!reference || reference->kind != JSON_STRING || !str_starts_with(reference->text, S("#")))
+        return NULL;
+    Str path = reference->text;
+    const Json *node = root;
+    for (u64 at = 2; node && at < path.length;) {
+        i64 slash = str_find(path, S("/"), at);
+        u64 end = slash < 0 ? path.length : (u64)slash;
+        node = member(node, str_slice(path, at, end));
+        at = end + 1;
+    }
+    return node;
+}
+
+static u32 named_type(const Json *name)
+{
+    static const struct {
+        const char *name;
+        u32 type;
+    } types[] = {
+        {"null", TYPE_NULL},     {"boolean", TYPE_BOOL},  {"integer", TYPE_NUMBER},
+        {"number", TYPE_NUMBER}, {"string", TYPE_STRING}, {"array", TYPE_ARRAY},
+        {"object", TYPE_OBJECT},
+    };
+    for (u32 i = 0; i < COUNT_OF(types); i++) {
+        if (json_is_string(name, types[i].name))
+            return types[i].type;
+    }
+    return 0;
+}
+
+// An empty set stands for "nothing is said".
+static u32 both(u32 a, u32 b)
+{
+    return a && b ? a & b : a | b;
+}
+
+static u32 own_types(const Json *schema)
+{
+    const Json *type = json_get(schema, "type");
+    u32 named = named_type(type);
+    for (u32 i = 0; i < item_count(type); i++)
+        named |= named_type(&type->items[i]);
+
+    const Json *constant = member(schema, S("const"));
+    u32 listed = constant ? 1u << constant->kind : 0;
+    const Json *values = json_get(schema, "enum");
+    for (u32 i = 0; i < item_count(values); i++)
+        listed |= 1u << values->items[i].kind;
+    return both(named, listed);
+}
+
+// The types that `schema` allows for its property `key`, or for itself when `key` is NULL.
+static u32 allowed_types(Walk *walk, const Json *schema, const Str *key)
+{
+    if (!schema || walk->visits++ >= MAX_SCHEMA_VISITS)
+        return 0;
+    u32 types = key ? allowed_types(walk, member(json_get(schema, "properties"), *key), NULL)
+                    : own_types(schema);
+    types = both(types, allowed_types(walk, resolve(walk->root, json_get(schema, "$ref")), key));
+
+    const Json *all = json_get(schema, "allOf");
+    for (u32 i = 0; i < item_count(all); i++)
+        types = both(types, allowed_types(walk, &all->items[i], key));
+
+    const Json *choices[] = {json_get(schema, "anyOf"), json_get(schema, "oneOf")};
+    for (u32 list = 0; list < COUNT_OF(choices); list++) {
+        u32 any = 0;
+        for (u32 i = 0; i < item_count(choices[list]); i++)
+            any |= allowed_types(walk, &choices[list]->items[i], key);
+        types = both(types, any);
+    }
+    return types;
+}
+
+u32 tool_argument_types(const Json *parameters, Str key)
+{
+    u32 types = allowed_types(&(Walk){.root = parameters}, parameters, &key);
+    return types ? types : TYPE_STRING;
+}
+
+static bool is_word(Str text, Str lower_case)
+{
+    for (u64 i = 0; i < MIN(text.length, lower_case.length); i++) {
+        if ((text.at[i] | 0x20) != lower_case.at[i])
+            return false;
+    }
+    return text.length == lower_case.length;
+}
+
+// Models also write these as Python does.
+static Str json_spelling(Str text)
+{
+    if (is_word(text, S("true")))
+        return S("true");
+    if (is_word(text, S("false")))
+        return S("false");
+    return is_word(text, S("null")) || is_word(text, S("none")) ? S("null") : text;
+}
+
+void tool_write_argument(Text *out, Arena scratch, Str text, u32 types)
+{
+    Arena keep = arena_split(&scratch, (u64)(scratch.end - scratch.next) / 2);
+    Json value;
+    Error ignored;
+    if (json_parse(&keep, scratch, json_spelling(text), &value, &ignored) &&
+        value.kind != JSON_STRING && types & 1u << value.kind)
+        json_write(out, &value);
+    else
+        json_write_string(out, text);
+}

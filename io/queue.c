@@ -1,0 +1,62 @@
+#include "io/queue.h"
+
+#include <pthread.h>
+
+struct Queue {
+    pthread_mutex_t lock;
+    pthread_cond_t filled;
+    void **items;
+    u32 count;
+    u32 capacity;
+};
+
+Queue *queue_new(Arena *arena, u32 capacity)
+{
+    Queue *queue = NEW(arena, Queue, 1);
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->filled, NULL);
+    queue->items = NEW(arena, void *, capacity);
+    queue->capacity = capacity;
+    return queue;
+}
+
+void queue_push(Queue *queue, void *item)
+{
+    pthread_mutex_lock(&queue->lock);
+    ASSERT(queue->count < queue->capacity);
+    queue->items[queue->count++] = item;
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_signal(&queue->filled);
+}
+
+static void *take(Queue *queue, u32 index)
+{
+    void *item = queue->items[index];
+    queue->count--;
+    for (u32 i = index; i < queue->count; i++)
+        queue->items[i] = queue->items[i + 1];
+    return item;
+}
+
+void *queue_pop(Queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    while (queue->count == 0)
+        pthread_cond_wait(&queue->filled, &queue->lock);
+    void *item = take(queue, 0);
+    pthread_mutex_unlock(&queue->lock);
+    return item;
+}
+
+bool queue_remove(Queue *queue, const void *item)
+{
+    pthread_mutex_lock(&queue->lock);
+    u32 index = 0;
+    while (index < queue->count && queue->items[index] != item)
+        index++;
+    bool found = index < queue->count;
+    if (found)
+        take(queue, index);
+    pthread_mutex_unlock(&queue->lock);
+    return found;
+}

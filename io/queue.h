@@ -1,0 +1,13 @@
+// io/queue.h: a bounded first-in, first-out queue that hands pointers from thread to thread.
+#pragma once
+#include "rt/base/base.h"
+
+typedef struct Queue Queue;
+
+Queue *queue_new(Arena *arena, u32 capacity);
+// The caller makes sure that there is room.
+void queue_push(Queue *queue, void *item);
+// Sleeps until there is an item.
+void *queue_pop(Queue *queue);
+// Takes `item` back; false if it is not waiting here.
+bool queue_remove(Queue *queue, const void *item);
