@@ -1,0 +1,117 @@
+// rt/serve/answer.h: turns one choice's tokens into events: whole characters, cut at a stop string,
+// split into reasoning, content and tool calls. It also adds the events up, so a whole answer and a
+// streamed one cannot differ.
+#pragma once
+#include "fmt/tool_calls.h"
+#include "rt/serve/request.h"
+
+typedef enum {
+    FINISH_LENGTH,
+    FINISH_END_TOKEN,
+    FINISH_STOP_STRING,
+    FINISH_TOOL_CALLS,
+} Finish;
+
+typedef struct {
+    TokenEvent event;
+    bool has_logprob; // The first token of a prompt has none.
+    u64 offset;       // In characters, from the start of the text.
+} ScoredToken;
+
+typedef struct ToolCall ToolCall;
+struct ToolCall {
+    Str name;
+    Text arguments; // JSON.
+    u32 index;
+    ToolCall *next;
+};
+
+// Over all choices.
+typedef struct {
+    u64 prompt_tokens;
+    u64 output_tokens;
+    u64 reasoning_tokens; // Among the output.
+    u64 decode_steps;     // A choice's first token comes from its prefill.
+    u64 prefill_ns;
+    u64 decode_ns;
+} Usage;
+
+typedef struct Answer Answer;
+
+typedef enum {
+    EVENT_BEGIN,
+    EVENT_REASONING,
+    EVENT_CONTENT,
+    EVENT_CALL,      // The answer's last_call has just been named.
+    EVENT_ARGUMENTS, // Of that call.
+    EVENT_CHOICE_END,
+    EVENT_END,
+} EventKind;
+
+typedef struct {
+    EventKind kind;
+    Str text;
+    const Answer *answer;      // So far. NULL at EVENT_BEGIN and EVENT_END.
+    const ScoredToken *tokens; // Those that no earlier event carried, if logprobs were asked for.
+    u32 token_count;
+    const Usage *usage; // At EVENT_END.
+} Event;
+
+typedef struct {
+    void (*receive)(void *context, const Event *event);
+    void *context;
+} EventSink;
+
+// Bytes to characters.
+typedef struct {
+    Text bytes;
+    u64 used; // What is left begins a character.
+    Text text;
+    u64 characters;
+} Decoder;
+
+struct Answer {
+    u32 choice;
+    Text reasoning;
+    Text content; // After any echo.
+    ToolCall *calls;
+    ToolCall *last_call;
+    ScoredToken *tokens;
+    u32 token_count;
+    u32 reasoning_tokens;
+    Finish finish;
+    Str stop; // The one that ended the answer.
+
+    // The rest is answer.c's own.
+    const Request *request;
+    EventSink sink;
+    Arena *arena;
+    Arena scratch;
+    enum {
+        PHASE_PROMPT,
+        PHASE_UNDECIDED,
+        PHASE_BEFORE_REASONING,
+        PHASE_REASONING,
+        PHASE_BEFORE_CONTENT,
+        PHASE_CONTENT,
+    } phase;
+    Decoder decoder;
+    u64 echoed_characters;
+    u64 stop_searched;
+    u64 used; // Of the decoded text; in PHASE_CONTENT, where the content starts.
+    u32 tokens_carried;
+    CallParser call_parser;
+    u32 finished_calls;
+    bool ended;
+    bool out_of_memory;
+};
+
+// `arena` and `scratch` are the answer's until answer_end.
+MUST_USE bool answer_begin(Answer *answer, Arena *arena, Arena scratch, const Request *request,
+                           u32 choice, EventSink sink, Error *err);
+// False when the answer is complete.
+bool answer_add_token(Answer *answer, const TokenEvent *token);
+// The text of the tokens goes through this. It may be cut anywhere, even inside a character.
+bool answer_add_bytes(Answer *answer, Str bytes);
+// Releases what was held back, and sends EVENT_CHOICE_END.
+MUST_USE bool answer_end(Answer *answer, Error *err);

@@ -1,0 +1,139 @@
+#include "rt/serve/request.h"
+
+#include "rt/base/os.h"
+#include "rt/base/random.h"
+
+Request request_new(const Service *service)
+{
+    Random random = {os_monotonic_ns() ^ os_unix_seconds() << 32};
+    Request request = {
+        .service = service,
+        .sampling = service->text.sampling,
+        .max_tokens = service->max_output_tokens,
+        .model_name = str_from_c(service->name),
+        .id = random_next(&random),
+        .created = os_unix_seconds(),
+    };
+    request.sampling.seed = random_next(&random);
+    return request;
+}
+
+bool chat_set_effort(Chat *chat, Str word)
+{
+    static const struct {
+        const char *word;
+        const char *effort; // NULL turns thinking off.
+    } efforts[] = {
+        {"none", NULL},     {"off", NULL},      {"disabled", NULL},
+        {"minimal", "low"}, {"low", "low"},     {"medium", "medium"},
+        {"high", "xhigh"},  {"xhigh", "xhigh"}, {"max", "xhigh"},
+    };
+    for (u32 i = 0; i < COUNT_OF(efforts); i++) {
+        if (str_equal(word, str_from_c(efforts[i].word))) {
+            chat->effort = efforts[i].effort;
+            chat->thinking = chat->effort ? THINKING_ON : THINKING_OFF;
+            return true;
+        }
+    }
+    return false;
+}
+
+// `variables` has room.
+static void define(Json *variables, const Json *overrides, const char *name, Json value)
+{
+    if (!json_get(overrides, name))
+        variables->members[variables->count++] = (JsonMember){str_from_c(name), value};
+}
+
+static Json json_bool(bool value)
+{
+    return (Json){.kind = JSON_BOOL, .boolean = value};
+}
+
+bool chat_render(Arena *keep, Arena scratch, const TextModel *model, const Chat *chat, Str *out,
+                 Error *err)
+{
+    if (!model->template)
+        return fail(err, ERR_INPUT,
+                    "this model cannot chat: %s; send plain prompts to /v1/completions, or use "
+                    "`nibble run --raw`",
+                    model->template_error.message);
+
+    enum {
+        OWN_VARIABLES = 6
+    };
+    const Json *overrides = chat->variables;
+    u32 override_count = overrides ? overrides->count : 0;
+    Json variables = {.kind = JSON_OBJECT};
+    variables.members = TRY_NEW(&scratch, JsonMember,
+                                OWN_VARIABLES + model->special_tokens.count + override_count, err);
+    if (!variables.members)
+        return false;
+
+    for (u32 i = 0; i < override_count; i++) {
+        if (overrides->members[i].value.kind != JSON_NULL)
+            variables.members[variables.count++] = overrides->members[i];
+    }
+    for (u32 i = 0; i < model->special_tokens.count; i++) {
+        const JsonMember *token = &model->special_tokens.members[i];
+        define(&variables, overrides, token->key.at, token->value);
+    }
+    Json none = {.kind = JSON_NULL};
+    define(&variables, overrides, "messages", chat->messages);
+    define(&variables, overrides, "tools", chat->tools ? *chat->tools : none);
+    define(&variables, overrides, "documents", none);
+    define(&variables, overrides, "add_generation_prompt", json_bool(!chat->no_generation_prompt));
+    if (chat->thinking != THINKING_DEFAULT)
+        define(&variables, overrides, "enable_thinking", json_bool(chat->thinking == THINKING_ON));
+    if (chat->effort)
+        define(&variables, overrides, "reasoning_effort",
+               (Json){.kind = JSON_STRING, .text = str_from_c(chat->effort)});
+
+    return template_render(keep, scratch, model->template, &variables, os_unix_seconds(), out,
+                           err) ||
+           fail_within(err, "the chat template refused the conversation");
+}
+
+bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *chat, Error *err)
+{
+    const TextModel *model = &request->service->text;
+    RequestPrompt *prompt = TRY_NEW(keep, RequestPrompt, 1, err);
+    // The template writes any BOS token itself.
+    EncodeOptions options = {.parse_special = true};
+    if (!prompt || !chat_render(keep, scratch, model, chat, &prompt->text, err) ||
+        !tokenizer_encode(keep, scratch, model->tokenizer, prompt->text, options, &prompt->tokens,
+                          err))
+        return false;
+    request->prompts = prompt;
+    request->prompt_count = 1;
+    request->is_chat = true;
+    request->starts_in_reasoning = str_ends_with(prompt->text, S(THINK_OPEN "\n")) ||
+                                   str_ends_with(prompt->text, S(THINK_OPEN));
+    request->tools = chat->tools;
+    return true;
+}
+
+bool request_check_prompts(const Request *request, Error *err)
+{
+    const Service *service = request->service;
+    u32 most = service->context - (request->max_tokens > 0);
+    for (u32 i = 0; i < request->prompt_count; i++) {
+        Tokens tokens = request->prompts[i].tokens;
+        if (tokens.count == 0)
+            return fail(err, ERR_INPUT, "prompt is empty; it needs at least one token");
+        // Claude Code shortens its history when it sees this wording.
+        if (tokens.count > most)
+            return fail(err, ERR_TOO_LONG,
+                        "prompt is too long: %u tokens > %u maximum; shorten it, or raise "
+                        "--max-seq-len-override",
+                        tokens.count, most);
+        for (u32 j = 0; j < tokens.count; j++) {
+            if (tokens.ids[j] >= service->vocabulary)
+                return fail(err, ERR_INPUT,
+                            "prompt has token %u, but the model knows only %u; its tokenizer.json "
+                            "belongs to another model",
+                            tokens.ids[j], service->vocabulary);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,80 @@
+// rt/serve/request.h: what is asked of the model, whichever dialect or command asked it.
+#pragma once
+#include "rt/serve/fields.h"
+#include "rt/serve/text_model.h"
+
+#define THINK_OPEN "<think>"
+#define THINK_CLOSE "</think>"
+
+// The loaded model, as requests see it.
+typedef struct {
+    const char *name;
+    TextModel text;
+    u32 context;
+    u32 vocabulary;
+    u32 max_output_tokens; // For a request that names no limit.
+} Service;
+
+typedef struct {
+    Tokens tokens;
+    Str text; // Empty when the prompt came as ids.
+} RequestPrompt;
+
+typedef struct {
+    const Service *service;
+    RequestPrompt *prompts; // Each gets a choice of its own.
+    u32 prompt_count;
+
+    Sampling sampling;
+    bool has_seed; // If not, every choice gets a seed of its own.
+    u32 max_tokens;
+    const Str *stops; // None is empty.
+    u32 stop_count;
+    Tokens stop_ids; // Beside the model's.
+    bool ignore_eos;
+
+    bool is_chat; // Reasoning is told apart from content.
+    bool starts_in_reasoning;
+    const Json *tools; // OpenAI's list, or NULL. With one, calls are told apart too.
+    bool single_call;
+    bool echo;
+    bool show_special_tokens;
+    bool logprobs;
+    u32 top_logprobs;
+
+    // How the dialect words its answer.
+    Str model_name;
+    u64 id;
+    u64 created;
+    bool stream;
+    bool stream_usage;
+    bool tokens_as_ids;
+} Request;
+
+// The model's defaults, and no prompt yet.
+Request request_new(const Service *service);
+
+// A conversation in the shape that templates take.
+typedef struct {
+    Json messages;
+    const Json *tools;     // Or NULL.
+    const Json *variables; // Or NULL: the caller's own for the template, which win over the rest.
+    enum {
+        THINKING_DEFAULT,
+        THINKING_ON,
+        THINKING_OFF,
+    } thinking;
+    const char *effort; // Or NULL.
+    bool no_generation_prompt;
+} Chat;
+
+// Takes any client's word for an effort; false for an unknown one.
+MUST_USE bool chat_set_effort(Chat *chat, Str word);
+MUST_USE bool chat_render(Arena *keep, Arena scratch, const TextModel *model, const Chat *chat,
+                          Str *out, Error *err);
+
+// Renders and tokenizes `chat` as the request's one prompt.
+MUST_USE bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *chat,
+                               Error *err);
+// ERR_TOO_LONG unless every prompt leaves room for an answer; ERR_INPUT for an unusable one.
+MUST_USE bool request_check_prompts(const Request *request, Error *err);

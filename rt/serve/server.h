@@ -1,0 +1,24 @@
+// rt/serve/server.h: the HTTP server's three threads. The caller's becomes the engine's.
+#pragma once
+#include "rt/serve/request.h"
+
+#define MAX_MODEL_ID_BYTES 256
+
+typedef struct Server Server;
+
+typedef struct {
+    const char *socket_path; // Or NULL.
+    const char *host;        // Or NULL for no TCP.
+    u16 port;
+    const char *model_name;
+} ServerOptions;
+
+// Listens, and answers 503 until server_run. From here on SIGINT and SIGTERM end the process
+// cleanly. Call it before starting any other thread.
+MUST_USE Server *server_start(Arena *arena, const ServerOptions *options, Error *err);
+// For /health. `phase` must last.
+void server_report_progress(Server *server, const char *phase, u64 done_bytes, u64 total_bytes);
+
+_Noreturn void server_run(Server *server, Engine *engine, const Service *service, Arena scratch);
+// Says why, removes the socket, and exits with 1.
+_Noreturn void server_fail(Server *server, const Error *err);

@@ -1,0 +1,20 @@
+// rt/serve/text_model.h: all that a checkpoint says about text: its tokenizer, its chat template,
+// the tokens that end an answer, and how it likes to be sampled.
+#pragma once
+#include "fmt/jinja.h"
+#include "fmt/tokenizer.h"
+#include "rt/engine/engine.h"
+
+// Never changes after loading, so threads may share it.
+typedef struct {
+    const Tokenizer *tokenizer;
+    const Template *template; // NULL when there is no usable one; `template_error` says why.
+    Error template_error;
+    bool takes_effort;   // The template reads reasoning_effort.
+    Json special_tokens; // An object: bos_token and the like, for the template.
+    Tokens stop_ids;
+    Sampling sampling;
+} TextModel;
+
+MUST_USE bool text_model_load(Arena *keep, Arena scratch, const char *folder, TextModel *out,
+                              Error *err);
