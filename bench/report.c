@@ -1,0 +1,100 @@
+#include "bench/bench.h"
+
+#include "rt/serve/generate.h"
+
+static f64 decode_speed(const Figures *figures)
+{
+    return tokens_per_second((u64)figures->decode.steps * figures->runs, figures->decode.total_ns);
+}
+
+static f64 prefill_speed(const Figures *figures)
+{
+    return tokens_per_second((u64)figures->prefill.tokens * figures->runs,
+                             figures->prefill.total_ns);
+}
+
+static u64 lookups(const DecodeFigures *decode)
+{
+    return decode->experts.hits + decode->experts.misses;
+}
+
+static f64 share(u64 part, u64 whole)
+{
+    return whole > 0 ? (f64)part / (f64)whole : 0;
+}
+
+static f64 milliseconds(u64 ns)
+{
+    return (f64)ns / 1e6;
+}
+
+void figures_write_text(Text *out, const Figures *figures)
+{
+    const EngineInfo *engine = figures->engine;
+    const DecodeFigures *decode = &figures->decode;
+    text_format(out, "device    %s\n", engine->device);
+    text_format(out, "model     %s, %s weights, %s routing, context %u\n", engine->architecture,
+                figures->seeded ? "seeded random" : "the checkpoint's",
+                figures->routing_trace ? "replayed" : "its own", engine->context);
+    text_format(out, "load      %.1f s\n", (f64)figures->load_ns / 1e9);
+    text_format(out, "memory    %.2f GiB on the device, %.2f GiB on the host\n",
+                (f64)engine->backend_bytes / GIB, (f64)engine->host_bytes / GIB);
+    if (engine->cache_slots > 0 || lookups(decode) > 0)
+        text_format(out, "cache     %u slots for %u experts (%.1f%%)\n", engine->cache_slots,
+                    engine->expert_count, 100 * share(engine->cache_slots, engine->expert_count));
+    if (decode->steps > 0)
+        text_format(out,
+                    "decode    %.1f tokens/s; median %.3f ms, p99 %.3f ms (%u x %u tokens at "
+                    "depth %u)\n",
+                    decode_speed(figures), milliseconds(decode->median_ns),
+                    milliseconds(decode->p99_ns), figures->runs, decode->steps, decode->depth);
+    if (lookups(decode) > 0)
+        text_format(out, "hit rate  %.1f%%\n", 100 * share(decode->experts.hits, lookups(decode)));
+    if (figures->prefill.tokens > 0)
+        text_format(out, "prefill   %.1f tokens/s (%u x %u tokens, up to %u in a pass)\n",
+                    prefill_speed(figures), figures->runs, figures->prefill.tokens,
+                    engine->prefill_tokens);
+}
+
+static void write_member(Text *out, const char *key, const char *value)
+{
+    text_format(out, ",\"%s\":", key);
+    if (value)
+        json_write_string(out, str_from_c(value));
+    else
+        text_append(out, S("null"));
+}
+
+void figures_write_json(Text *out, const Figures *figures)
+{
+    const EngineInfo *engine = figures->engine;
+    const DecodeFigures *decode = &figures->decode;
+    text_append(out, S("{\"format\":1"));
+    write_member(out, "device", engine->device);
+    write_member(out, "architecture", engine->architecture);
+    write_member(out, "routing_trace", figures->routing_trace);
+    text_format(out,
+                ",\"seeded\":%s,\"context\":%u,\"load_s\":%.3f,\"device_bytes\":%lu,"
+                "\"host_bytes\":%lu,\"cache_slots\":%u,\"experts\":%u,\"cache_share\":%.4f,"
+                "\"runs\":%u",
+                figures->seeded ? "true" : "false", engine->context, (f64)figures->load_ns / 1e9,
+                engine->backend_bytes, engine->host_bytes, engine->cache_slots,
+                engine->expert_count, share(engine->cache_slots, engine->expert_count),
+                figures->runs);
+    if (decode->steps > 0) {
+        text_format(out,
+                    ",\"decode\":{\"depth\":%u,\"tokens\":%u,\"tokens_per_second\":%.2f,"
+                    "\"median_ms\":%.4f,\"p99_ms\":%.4f,\"hit_rate\":",
+                    decode->depth, decode->steps, decode_speed(figures),
+                    milliseconds(decode->median_ns), milliseconds(decode->p99_ns));
+        if (lookups(decode) > 0)
+            text_format(out, "%.4f}", share(decode->experts.hits, lookups(decode)));
+        else
+            text_append(out, S("null}"));
+    }
+    if (figures->prefill.tokens > 0)
+        text_format(out,
+                    ",\"prefill\":{\"tokens\":%u,\"pass_tokens\":%u,\"tokens_per_second\":%.2f}",
+                    figures->prefill.tokens, engine->prefill_tokens, prefill_speed(figures));
+    text_append(out, S("}\n"));
+}

@@ -1,0 +1,180 @@
+#include "rt/cli/options.h"
+
+#define MAX_NAME_BYTES 32
+
+// Edits that turn `typed` into `name`. A name that begins with what was typed is the nearest.
+static u32 distance(Str typed, const char *name)
+{
+    Str wanted = str_from_c(name);
+    ASSERT(wanted.length <= MAX_NAME_BYTES);
+    if (str_starts_with(wanted, typed))
+        return 0;
+    u32 row[MAX_NAME_BYTES + 1];
+    for (u32 j = 0; j <= MAX_NAME_BYTES; j++)
+        row[j] = j;
+    for (u32 i = 0; i < typed.length; i++) {
+        u32 diagonal = row[0]++;
+        for (u32 j = 0; j < wanted.length; j++) {
+            u32 replaced = diagonal + (typed.at[i] != wanted.at[j]);
+            diagonal = row[j + 1];
+            row[j + 1] = MIN(replaced, MIN(row[j], diagonal) + 1);
+        }
+    }
+    return row[wanted.length];
+}
+
+bool command_find(const char *word, CommandId *out, Error *err)
+{
+    Str typed = str_from_c(word);
+    *out = 0;
+    for (CommandId id = 0; id < COMMAND_COUNT; id++) {
+        if (distance(typed, commands[id].name) < distance(typed, commands[*out].name))
+            *out = id;
+    }
+    return strcmp(word, commands[*out].name) == 0 ||
+           fail(err, ERR_USAGE, "unknown command %s; the nearest is `nibble %s`", word,
+                commands[*out].name);
+}
+
+static bool is_called(const Option *option, Str name)
+{
+    return str_equal(name, str_from_c(option->name)) ||
+           (option->alias && str_equal(name, str_from_c(option->alias)));
+}
+
+static bool option_find(CommandId command, Str name, OptionId *out, Error *err)
+{
+    OptionId nearest = OPTION_HELP;
+    for (OptionId id = 0; id < OPTION_COUNT; id++) {
+        const Option *option = &options[id];
+        bool applies = option->commands & 1u << command;
+        if (is_called(option, name)) {
+            *out = id;
+            return applies || fail(err, ERR_USAGE, "%s is a flag of `nibble %s`, not `nibble %s`",
+                                   option->name, commands[__builtin_ctz(option->commands)].name,
+                                   commands[command].name);
+        }
+        if (applies && distance(name, option->name) < distance(name, options[nearest].name))
+            nearest = id;
+    }
+    return fail(err, ERR_USAGE, "unknown flag %.*s; the nearest is %s", STR_ARG(name),
+                options[nearest].name);
+}
+
+static bool parse_choice(Str choices, Str word, u64 *index)
+{
+    *index = 0;
+    for (u64 at = 0; at < choices.length; ++*index) {
+        i64 bar = str_find(choices, S("|"), at);
+        u64 end = bar < 0 ? choices.length : (u64)bar;
+        if (str_equal(word, str_slice(choices, at, end)))
+            return true;
+        at = end + 1;
+    }
+    return false;
+}
+
+// Units are powers of 1024, however they are spelled: 32G, 32gb, 32GiB. A bare number is refused,
+// because nobody means 32 bytes.
+static bool parse_size(const char *text, u64 *bytes)
+{
+    static const char units[] = "kmgt";
+    char *unit;
+    f64 number = strtod(text, &unit);
+    const char *found = memchr(units, *unit | 0x20, sizeof units - 1);
+    if (!found)
+        return false;
+    const char *rest = unit + 1;
+    rest += (*rest | 0x20) == 'i';
+    rest += (*rest | 0x20) == 'b';
+    number *= (f64)(KIB << 10 * (found - units));
+    if (*rest || !(number >= 1 && number < 0x1p63))
+        return false;
+    *bytes = (u64)number;
+    return true;
+}
+
+static bool parse_value(const Option *option, const char *text, Setting *setting, Error *err)
+{
+    setting->text = text;
+    char *end;
+    switch (option->kind) {
+    case VALUE_CHOICE:
+        return parse_choice(str_from_c(option->placeholder), str_from_c(text), &setting->integer) ||
+               fail(err, ERR_USAGE, "%s takes one of %s, not \"%s\"", option->name,
+                    option->placeholder, text);
+    case VALUE_INTEGER:
+        return (str_to_u64(str_from_c(text), &setting->integer) &&
+                setting->integer >= (u64)option->low && setting->integer <= (u64)option->high) ||
+               fail(err, ERR_USAGE, "%s takes an integer from %.0f to %.0f, not \"%s\"",
+                    option->name, option->low, option->high, text);
+    case VALUE_REAL:
+        setting->real = strtod(text, &end);
+        return (end != text && !*end && setting->real >= option->low &&
+                setting->real <= option->high) ||
+               fail(err, ERR_USAGE, "%s takes a number from %g to %g, not \"%s\"", option->name,
+                    option->low, option->high, text);
+    case VALUE_SIZE:
+        return parse_size(text, &setting->integer) ||
+               fail(err, ERR_USAGE, "%s takes a size with a unit, such as 32G or 500M, not \"%s\"",
+                    option->name, text);
+    default:
+        return true;
+    }
+}
+
+// Moves *words past the value, if that is a word of its own.
+static bool parse_flag(CommandId command, char *const **words, Arguments *out, Error *err)
+{
+    Str word = str_from_c(**words);
+    i64 equals = str_find(word, S("="), 0);
+    OptionId id;
+    if (!option_find(command, equals < 0 ? word : str_slice(word, 0, (u64)equals), &id, err))
+        return false;
+    const Option *option = &options[id];
+    out->settings[id].given = true;
+    if (option->kind == VALUE_NONE)
+        return equals < 0 || fail(err, ERR_USAGE, "%s takes no value", option->name);
+
+    const char *value = equals < 0 ? *++*words : word.at + equals + 1;
+    if (!value || (equals < 0 && str_starts_with(str_from_c(value), S("--"))))
+        return fail(err, ERR_USAGE, "%s needs a value: %s %s", option->name, option->name,
+                    option->placeholder);
+    return parse_value(option, value, &out->settings[id], err);
+}
+
+static bool take_operand(const Command *command, const char *word, Arguments *out, Error *err)
+{
+    if (!command->operand)
+        return fail(err, ERR_USAGE, "`nibble %s` takes only flags, not \"%s\"", command->name,
+                    word);
+    if (out->operand)
+        return fail(err, ERR_USAGE, "\"%s\" is one word too many; quote text that has spaces",
+                    word);
+    out->operand = word;
+    return true;
+}
+
+bool arguments_parse(CommandId command, char *const *words, Arguments *out, Error *err)
+{
+    *out = (Arguments){0};
+    for (OptionId id = 0; id < OPTION_COUNT; id++) {
+        if (options[id].fallback)
+            ASSERT(parse_value(&options[id], options[id].fallback, &out->settings[id], err));
+    }
+    bool flags_ended = false;
+    for (; *words; words++) {
+        if (flags_ended || (*words)[0] != '-' || !(*words)[1]) {
+            if (!take_operand(&commands[command], *words, out, err))
+                return false;
+        } else if (strcmp(*words, "--") == 0) {
+            flags_ended = true;
+        } else if (!parse_flag(command, &words, out, err)) {
+            return false;
+        }
+    }
+    const char *model = out->settings[OPTION_MODEL].text;
+    if (!out->settings[OPTION_HELP].given && !(model && model[0]))
+        return fail(err, ERR_USAGE, "`nibble %s` needs --model DIR", commands[command].name);
+    return true;
+}

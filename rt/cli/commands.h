@@ -1,0 +1,12 @@
+// rt/cli/commands.h: what each command does, and the start-up that they share.
+#pragma once
+#include "rt/cli/options.h"
+#include "rt/engine/engine.h"
+
+MUST_USE bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
+MUST_USE bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
+MUST_USE bool command_bench(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
+
+// Opens the engine as the flags ask, and shows the progress on stderr. `watcher` hears of it too.
+MUST_USE Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments,
+                              const char *folder, Progress watcher, Error *err);

@@ -1,0 +1,105 @@
+// rt/cli/options.h: the one table of commands and flags. Parsing and help both read it.
+#pragma once
+#include "rt/base/str.h"
+
+typedef enum {
+    COMMAND_SERVE,
+    COMMAND_RUN,
+    COMMAND_BENCH,
+    COMMAND_COUNT,
+} CommandId;
+
+typedef enum {
+    OPTION_MODEL,
+
+    OPTION_SOCKET,
+    OPTION_HOST,
+    OPTION_PORT,
+    OPTION_SERVED_MODEL_NAME,
+    OPTION_MAX_OUTPUT_TOKENS,
+
+    OPTION_SYSTEM,
+    OPTION_RAW,
+    OPTION_NO_THINK,
+    OPTION_MAX_TOKENS,
+    OPTION_TEMPERATURE,
+    OPTION_TOP_K,
+    OPTION_TOP_P,
+    OPTION_MIN_P,
+    OPTION_PRESENCE_PENALTY,
+    OPTION_FREQUENCY_PENALTY,
+    OPTION_REPETITION_PENALTY,
+    OPTION_SEED,
+
+    OPTION_SEEDED,
+    OPTION_DEPTH,
+    OPTION_TOKENS,
+    OPTION_PROMPT_TOKENS,
+    OPTION_REPEAT,
+    OPTION_ROUTING_TRACE,
+    OPTION_JSON,
+
+    OPTION_DEVICE,
+    OPTION_GPU,
+    OPTION_VRAM,
+    OPTION_CACHE_SIZE,
+    OPTION_CONTEXT,
+    OPTION_PREFILL_LENGTH,
+    OPTION_THREADS,
+    OPTION_PTX_TARGET,
+
+    OPTION_HELP,
+    OPTION_COUNT,
+} OptionId;
+
+typedef enum {
+    VALUE_NONE,
+    VALUE_TEXT,
+    VALUE_CHOICE, // One of the words in `placeholder`, which "|" separates.
+    VALUE_INTEGER,
+    VALUE_REAL,
+    VALUE_SIZE, // Bytes, with a unit such as G.
+} ValueKind;
+
+typedef struct {
+    const char *name;
+    u32 commands; // A bit for each CommandId.
+    ValueKind kind;
+    const char *placeholder;
+    const char *help;
+    const char *fallback; // Read as if the user had given it; or NULL.
+    f64 low;
+    f64 high;
+    const char *alias;
+} Option;
+
+typedef struct {
+    bool given;       // By the user.
+    const char *text; // NULL when there is no value.
+    u64 integer;      // Also bytes, or a choice's index.
+    f64 real;
+} Setting;
+
+typedef struct {
+    Setting settings[OPTION_COUNT];
+    const char *operand; // Or NULL.
+} Arguments;
+
+typedef struct {
+    const char *name;
+    const char *operand; // For the usage line; NULL when it takes none.
+    const char *summary;
+    const char *examples;
+} Command;
+
+extern const Command commands[COMMAND_COUNT];
+extern const Option options[OPTION_COUNT];
+
+// arguments.c
+MUST_USE bool command_find(const char *word, CommandId *out, Error *err);
+// `words` follow the command's name, and end in NULL.
+MUST_USE bool arguments_parse(CommandId command, char *const *words, Arguments *out, Error *err);
+
+// help.c
+void help_write_overview(Text *out);
+void help_write_command(Text *out, CommandId command);

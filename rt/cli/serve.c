@@ -1,0 +1,59 @@
+#include "rt/cli/commands.h"
+#include "rt/serve/generate.h"
+#include "rt/serve/server.h"
+
+static const char *last_part(Arena *keep, const char *path)
+{
+    u64 end = strlen(path);
+    while (end > 1 && path[end - 1] == '/')
+        end--;
+    u64 begin = end;
+    while (begin > 0 && path[begin - 1] != '/')
+        begin--;
+    return str_format(keep, "%.*s", (int)(end - begin), path + begin).at;
+}
+
+static void report_to_server(void *server, const char *phase, u64 done_bytes, u64 total_bytes)
+{
+    server_report_progress(server, phase, done_bytes, total_bytes);
+}
+
+bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err)
+{
+    const Setting *settings = arguments->settings;
+    const char *model = settings[OPTION_MODEL].text;
+    const char *name = settings[OPTION_SERVED_MODEL_NAME].text;
+    Service service = {
+        .name = name ? name : last_part(keep, model),
+        .max_output_tokens = (u32)settings[OPTION_MAX_OUTPUT_TOKENS].integer,
+    };
+    if (name && (!name[0] || strlen(name) > MAX_MODEL_ID_BYTES))
+        return fail(err, ERR_USAGE, "--served-model-name takes 1 to %d bytes", MAX_MODEL_ID_BYTES);
+
+    bool wants_tcp = !settings[OPTION_SOCKET].given || settings[OPTION_HOST].given ||
+                     settings[OPTION_PORT].given;
+    ServerOptions server_options = {
+        .socket_path = settings[OPTION_SOCKET].text,
+        .host = wants_tcp ? settings[OPTION_HOST].text : NULL,
+        .port = (u16)settings[OPTION_PORT].integer,
+        .model_name = service.name,
+    };
+    const char *folder;
+    if (!loader_find_folder(keep, model, &folder, err))
+        return false;
+    Server *server = server_start(keep, &server_options, err);
+    if (!server)
+        return false;
+
+    if (!text_model_load(keep, scratch, folder, &service.text, err))
+        server_fail(server, err);
+    if (!service.text.template)
+        log_line("nibble: this model cannot chat, but serves completions: %s",
+                 service.text.template_error.message);
+    Progress watcher = {.report = report_to_server, .context = server};
+    Engine *engine = start_engine(keep, scratch, arguments, folder, watcher, err);
+    if (!engine)
+        server_fail(server, err);
+    service_describe_engine(&service, engine);
+    server_run(server, engine, &service, scratch);
+}

@@ -1,0 +1,86 @@
+#include "rt/base/os.h"
+#include "rt/cli/commands.h"
+
+#define BAR_CELLS 24
+#define BAR_INTERVAL_NS ((u64)100 * 1000000)
+#define LINE_INTERVAL_NS ((u64)5000 * 1000000)
+#define ERASE_LINE "\x1b[K"
+
+typedef struct {
+    Progress watcher;
+    bool is_terminal;
+    u64 shown_ns;
+} Meter;
+
+static void draw_bar(const char *phase, f64 share, f64 done_gb, f64 total_gb)
+{
+    char cells[BAR_CELLS + 1] = {0};
+    memset(cells, '-', BAR_CELLS);
+    memset(cells, '#', (u64)(share * BAR_CELLS));
+    char line[160];
+    // The cursor goes back to the margin, so that whatever comes next replaces the bar.
+    snprintf(line, sizeof line, "%.24s [%s] %3.0f%% %.1f/%.1f GB" ERASE_LINE "\r", phase, cells,
+             100 * share, done_gb, total_gb);
+    os_write(OS_STDERR, str_from_c(line));
+}
+
+static void show_progress(void *context, const char *phase, u64 done_bytes, u64 total_bytes)
+{
+    Meter *meter = context;
+    if (meter->watcher.report)
+        meter->watcher.report(meter->watcher.context, phase, done_bytes, total_bytes);
+    if (done_bytes >= total_bytes) {
+        if (meter->is_terminal)
+            os_write(OS_STDERR, S(ERASE_LINE));
+        return;
+    }
+    u64 now_ns = os_monotonic_ns();
+    if (now_ns - meter->shown_ns < (meter->is_terminal ? BAR_INTERVAL_NS : LINE_INTERVAL_NS))
+        return;
+    meter->shown_ns = now_ns;
+    f64 share = (f64)done_bytes / (f64)total_bytes;
+    if (meter->is_terminal)
+        draw_bar(phase, share, (f64)done_bytes / 1e9, (f64)total_bytes / 1e9);
+    else
+        log_line("nibble: %s: %.0f%% of %.1f GB", phase, 100 * share, (f64)total_bytes / 1e9);
+}
+
+Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
+                     Progress watcher, Error *err)
+{
+    static const Device devices[] = {DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU}; // As --device lists.
+    const Setting *settings = arguments->settings;
+    u64 started_ns = os_monotonic_ns();
+    Meter meter = {.watcher = watcher, .is_terminal = os_is_terminal(OS_STDERR)};
+    meter.shown_ns = meter.is_terminal ? 0 : started_ns;
+    EngineOptions engine_options = {
+        .folder = folder,
+        .seeded = settings[OPTION_SEEDED].given,
+        .device = devices[settings[OPTION_DEVICE].integer],
+        .gpu = (u32)settings[OPTION_GPU].integer,
+        .ptx_target = settings[OPTION_PTX_TARGET].text,
+        .threads = (u32)settings[OPTION_THREADS].integer,
+        .context = (u32)settings[OPTION_CONTEXT].integer,
+        .prefill_tokens = (u32)settings[OPTION_PREFILL_LENGTH].integer,
+        .has_cache_slots = settings[OPTION_CACHE_SIZE].given,
+        .cache_slots = (u32)settings[OPTION_CACHE_SIZE].integer,
+        .vram_bytes = settings[OPTION_VRAM].integer,
+        .replay_routing = settings[OPTION_ROUTING_TRACE].given,
+        .progress = {.report = show_progress, .context = &meter},
+    };
+    Engine *engine = engine_open(keep, scratch, &engine_options, err);
+    if (meter.is_terminal)
+        os_write(OS_STDERR, S(ERASE_LINE));
+    if (!engine)
+        return NULL;
+
+    const EngineInfo *info = engine_info(engine);
+    const char *cache = "";
+    if (info->cache_slots > 0)
+        cache =
+            str_format(&scratch, ", %u of %u experts cached", info->cache_slots, info->expert_count)
+                .at;
+    log_line("nibble: loaded %s on %s in %.1f s: context %u%s", info->architecture, info->device,
+             (f64)(os_monotonic_ns() - started_ns) / 1e9, info->context, cache);
+    return engine;
+}
