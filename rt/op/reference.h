@@ -14,9 +14,13 @@ typedef struct {
     void reference_##name(const Type *op, TokenPlace token, Arena scratch);
 OPS(REFERENCE_OP)
 
-// Pieces of those ops. Where there is an `out`, it may be `x`.
+// The scratch of reference_ngram, in vectors as wide as the residual.
+#define REFERENCE_NGRAM_VECTORS 5
+
+// Pieces of those ops, which the CPU backend shares. Where there is an `out`, it may be `x`.
 
 f32 reference_dot(const f32 *a, const f32 *b, u32 count);
+f32 reference_dot_bf16(const f32 *a, const bf16 *b, u32 count);
 // rms(x) * weight
 void reference_norm(f32 *out, const f32 *x, const f32 *weight, u32 count, f32 epsilon);
 // The same for each of `streams` slices, which has its own slice of the weights.
@@ -32,6 +36,31 @@ void reference_input(f32 *out, const Input *in, u32 row, u32 cols);
 void reference_output(const Output *out, u32 row, const f32 *result, u32 count);
 // Writes op->chosen ids and weights.
 void reference_route(const ExpertsOp *op, u32 row, u32 *ids, f32 *weights, Arena scratch);
+// Applies their activations to the products of op->down, in `low`, and of op->inject.
+void reference_hyper_activate(const HyperReadOp *op, u32 row, f32 *low);
+void reference_hyper_mix(const HyperReadOp *op, u32 row, const f32 *normed, const f32 *mix);
+
+// One token of one DeltaNet head.
+typedef struct {
+    f32 *state; // [key_dim][value_dim]
+    u32 key_dim;
+    u32 value_dim;
+    const f32 *q;
+    const f32 *k;
+    const f32 *v;
+    f32 decay;
+    f32 beta;
+    f32 *out;
+} DeltaStep;
+
+// Updates the state's columns from `first_col` on, and reads them out.
+typedef void DeltaRule(const DeltaStep *step, u32 first_col);
+DeltaRule reference_delta_rule;
+// Fills in one key head's part of `keys`, which is all the queries and then all the keys.
+void reference_deltanet_keys(const DeltaNetOp *op, TokenPlace token, u32 key_head, f32 *keys);
+void reference_deltanet_head(const DeltaNetOp *op, TokenPlace token, u32 head, const f32 *keys,
+                             DeltaRule *rule, Arena scratch);
+
 // Norms a head, unless `norm` is NULL, and turns it by the angles of row `row`.
 void reference_turn_head(f32 *out, const f32 *x, u32 head_dim, const f32 *norm, f32 epsilon,
                          Rotary rotary, i64 row);

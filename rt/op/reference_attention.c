@@ -25,7 +25,7 @@ static void store_bf16(bf16 *to, const f32 *from, u32 count)
         to[i] = bf16_from_f32(from[i]);
 }
 
-static f32 dot_bf16(const f32 *a, const bf16 *b, u32 count)
+f32 reference_dot_bf16(const f32 *a, const bf16 *b, u32 count)
 {
     f64 sum = 0;
     for (u32 i = 0; i < count; i++)
@@ -67,7 +67,7 @@ void reference_indexer(const IndexerOp *op, TokenPlace token, Arena scratch)
         reference_turn_head(query, rows_at(op->projected, token.row) + head * dim, dim,
                             op->query_norm, op->epsilon, op->rotary, token.row);
         for (u64 block = 0; block < blocks; block++) {
-            f32 match = dot_bf16(query, op->block_keys + block * dim, dim);
+            f32 match = reference_dot_bf16(query, op->block_keys + block * dim, dim);
             scores[block] += MAX(match, 0); // Dividing by sqrt(dim) would not change the order.
         }
     }
@@ -133,7 +133,7 @@ void reference_attention(const AttentionOp *op, TokenPlace token, Arena scratch)
         const bf16 *values = op->values + kv_head * dim;
 
         for (u32 i = 0; i < count; i++)
-            shares[i] = dot_bf16(query, keys + visible[i] * width, dim) / sqrtf((f32)dim);
+            shares[i] = reference_dot_bf16(query, keys + visible[i] * width, dim) / sqrtf((f32)dim);
         reference_softmax(shares, count);
 
         f32 *out = rows_at(op->out, token.row) + head * dim;

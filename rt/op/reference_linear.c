@@ -116,35 +116,42 @@ void reference_experts(const ExpertsOp *op, TokenPlace token, Arena scratch)
     reference_output(&op->out, token.row, sum, hidden);
 }
 
-void reference_hyper_read(const HyperReadOp *op, TokenPlace token, Arena scratch)
+void reference_hyper_activate(const HyperReadOp *op, u32 row, f32 *low)
 {
-    u32 width = op->down.cols / op->streams;
-    f32 streams = (f32)op->streams;
-    f32 *normed = NEW(&scratch, f32, op->down.cols);
-    reference_norm_streams(normed, rows_at(op->residual, token.row), op->norm, op->streams, width,
-                           op->epsilon);
-
-    f32 *low = NEW(&scratch, f32, op->down.rows);
-    reference_multiply(low, &op->down, normed, scratch);
     for (u32 i = 0; i < op->down.rows; i++)
-        low[i] = silu(low[i] / streams);
-    f32 *mix = NEW(&scratch, f32, op->up.rows);
-    reference_multiply(mix, &op->up, low, scratch);
+        low[i] = silu(low[i] / (f32)op->streams);
+    for (u32 stream = 0; stream < op->inject.rows; stream++) {
+        f32 *gain = rows_at(op->stream_gains, row) + stream;
+        *gain = 2 * sigmoid(*gain / (f32)op->streams);
+    }
+}
 
-    f32 *out = rows_at(op->out, token.row);
+void reference_hyper_mix(const HyperReadOp *op, u32 row, const f32 *normed, const f32 *mix)
+{
+    u32 width = op->up.rows / op->streams;
     for (u32 i = 0; i < width; i++) {
         f32 sum = 0;
         for (u32 at = i; at < op->up.rows; at += width)
             sum += sigmoid(mix[at]) * normed[at];
-        out[i] = sum / streams;
+        rows_at(op->out, row)[i] = sum / (f32)op->streams;
     }
+}
 
-    if (op->inject.rows == 0)
-        return;
-    f32 *gains = rows_at(op->stream_gains, token.row);
-    reference_multiply(gains, &op->inject, normed, scratch);
-    for (u32 stream = 0; stream < op->streams; stream++)
-        gains[stream] = 2 * sigmoid(gains[stream] / streams);
+void reference_hyper_read(const HyperReadOp *op, TokenPlace token, Arena scratch)
+{
+    f32 *normed = NEW(&scratch, f32, op->down.cols);
+    reference_norm_streams(normed, rows_at(op->residual, token.row), op->norm, op->streams,
+                           op->down.cols / op->streams, op->epsilon);
+
+    f32 *low = NEW(&scratch, f32, op->down.rows);
+    reference_multiply(low, &op->down, normed, scratch);
+    if (op->inject.rows > 0)
+        reference_multiply(rows_at(op->stream_gains, token.row), &op->inject, normed, scratch);
+    reference_hyper_activate(op, token.row, low);
+
+    f32 *mix = NEW(&scratch, f32, op->up.rows);
+    reference_multiply(mix, &op->up, low, scratch);
+    reference_hyper_mix(op, token.row, normed, mix);
 }
 
 void reference_dequantize(const DequantizeOp *op, TokenPlace token, Arena scratch)

@@ -13,22 +13,22 @@ typedef struct {
     Ring window;
 } Convolution;
 
-// Puts x in the window, and returns the silu of the convolution that ends with it.
-static f32 *convolve(Arena *arena, Convolution conv, u32 index, const f32 *x)
+// For `count` channels from `first` on: puts x in the window, and writes to y[0..count] the silu
+// of the convolution that ends with it.
+static void convolve(f32 *y, Convolution conv, u32 index, const f32 *x, u32 first, u32 count)
 {
-    memcpy(ring_at(conv.window, conv.channels, index), x, conv.channels * sizeof(f32));
-    f32 *y = NEW(arena, f32, conv.channels);
+    memcpy(ring_at(conv.window, conv.channels, index) + first, x + first, count * sizeof(f32));
+    memset(y, 0, count * sizeof(f32));
     for (u32 tap = 0; tap < conv.taps; tap++) {
         u32 back = (conv.taps - 1 - tap) * conv.dilation;
         if (back > index)
             continue;
         const f32 *past = ring_at(conv.window, conv.channels, index - back);
-        for (u32 i = 0; i < conv.channels; i++)
-            y[i] += conv.weights[i * conv.taps + tap] * past[i];
+        for (u32 i = 0; i < count; i++)
+            y[i] += conv.weights[(first + i) * conv.taps + tap] * past[first + i];
     }
-    for (u32 i = 0; i < conv.channels; i++)
+    for (u32 i = 0; i < count; i++)
         y[i] = silu(y[i]);
-    return y;
 }
 
 static void scale_to_length(f32 *x, u32 count, f32 length)
@@ -43,58 +43,85 @@ static f32 softplus(f32 x)
     return x > SOFTPLUS_LINEAR_ABOVE ? x : log1pf(expf(x));
 }
 
-void reference_deltanet(const DeltaNetOp *op, TokenPlace token, Arena scratch)
+static Convolution deltanet_convolution(const DeltaNetOp *op)
 {
-    u64 key_dim = op->key_dim;
-    u64 value_dim = op->value_dim;
-    u32 key_width = op->key_heads * op->key_dim;
-    u32 value_width = op->value_heads * op->value_dim;
-    Convolution conv = {op->conv, 2 * key_width + value_width, op->taps, 1, op->window};
+    u32 channels = 2 * op->key_heads * op->key_dim + op->value_heads * op->value_dim;
+    return (Convolution){op->conv, channels, op->taps, 1, op->window};
+}
 
+void reference_deltanet_keys(const DeltaNetOp *op, TokenPlace token, u32 key_head, f32 *keys)
+{
+    Convolution conv = deltanet_convolution(op);
+    const f32 *projected = rows_at(op->projected, token.row);
+    u32 dim = op->key_dim;
+    u32 q = key_head * dim;
+    u32 k = (op->key_heads + key_head) * dim;
+    convolve(keys + q, conv, token.index, projected, q, dim);
+    convolve(keys + k, conv, token.index, projected, k, dim);
+    scale_to_length(keys + q, dim, 1 / sqrtf((f32)dim));
+    scale_to_length(keys + k, dim, 1);
+}
+
+void reference_delta_rule(const DeltaStep *step, u32 first_col)
+{
+    for (u32 col = first_col; col < step->value_dim; col++) {
+        f32 *column = step->state + col;
+        f32 recalled = 0;
+        for (u64 i = 0; i < step->key_dim; i++) {
+            column[i * step->value_dim] *= step->decay;
+            recalled += column[i * step->value_dim] * step->k[i];
+        }
+        f32 delta = step->beta * (step->v[col] - recalled);
+        f32 out = 0;
+        for (u64 i = 0; i < step->key_dim; i++) {
+            column[i * step->value_dim] += step->k[i] * delta;
+            out += column[i * step->value_dim] * step->q[i];
+        }
+        step->out[col] = out;
+    }
+}
+
+void reference_deltanet_head(const DeltaNetOp *op, TokenPlace token, u32 head, const f32 *keys,
+                             DeltaRule *rule, Arena scratch)
+{
+    Convolution conv = deltanet_convolution(op);
+    u32 dim = op->value_dim;
+    u32 offset = head * dim;
     const f32 *projected = rows_at(op->projected, token.row);
     const f32 *z = projected + conv.channels;
-    const f32 *a = z + value_width;
+    const f32 *a = z + (u64)op->value_heads * dim;
     const f32 *b = a + op->value_heads;
-    f32 *queries = convolve(&scratch, conv, token.index, projected);
-    f32 *keys = queries + key_width;
-    const f32 *values = keys + key_width;
-    for (u32 head = 0; head < op->key_heads; head++) {
-        scale_to_length(queries + head * key_dim, op->key_dim, 1 / sqrtf((f32)key_dim));
-        scale_to_length(keys + head * key_dim, op->key_dim, 1);
-    }
+    f32 *v = NEW(&scratch, f32, dim);
+    convolve(v, conv, token.index, projected, 2 * op->key_heads * op->key_dim + offset, dim);
 
+    u64 key_head = head / (op->value_heads / op->key_heads);
+    DeltaStep step = {
+        .state = op->state + (u64)offset * op->key_dim,
+        .key_dim = op->key_dim,
+        .value_dim = dim,
+        .q = keys + key_head * op->key_dim,
+        .k = keys + (op->key_heads + key_head) * op->key_dim,
+        .v = v,
+        .decay = expf(-expf(op->a_log[head]) * softplus(a[head] + op->dt_bias[head])),
+        .beta = sigmoid(b[head]),
+        .out = rows_at(op->out, token.row) + offset,
+    };
     if (token.index == 0)
-        memset(op->state, 0, value_width * key_dim * sizeof(f32));
-    for (u32 head = 0; head < op->value_heads; head++) {
-        u32 key_head = head / (op->value_heads / op->key_heads);
-        const f32 *q = queries + key_head * key_dim;
-        const f32 *k = keys + key_head * key_dim;
-        const f32 *v = values + head * value_dim;
-        f32 *state = op->state + head * key_dim * value_dim;
-        f32 *out = rows_at(op->out, token.row) + head * value_dim;
-        f32 beta = sigmoid(b[head]);
-        f32 decay = expf(-expf(op->a_log[head]) * softplus(a[head] + op->dt_bias[head]));
+        memset(step.state, 0, sizeof(f32) * op->key_dim * dim);
+    rule(&step, 0);
 
-        for (u32 col = 0; col < value_dim; col++) {
-            f32 recalled = 0;
-            for (u32 i = 0; i < key_dim; i++) {
-                state[i * value_dim + col] *= decay;
-                recalled += state[i * value_dim + col] * k[i];
-            }
-            f32 delta = beta * (v[col] - recalled);
-            out[col] = 0;
-            for (u32 i = 0; i < key_dim; i++) {
-                state[i * value_dim + col] += k[i] * delta;
-                out[col] += state[i * value_dim + col] * q[i];
-            }
-        }
+    reference_norm(step.out, step.out, op->norm, dim, op->epsilon);
+    for (u32 i = 0; i < dim; i++)
+        step.out[i] *= op->sigmoid_gate ? sigmoid(z[offset + i]) : silu(z[offset + i]);
+}
 
-        reference_norm(out, out, op->norm, op->value_dim, op->epsilon);
-        for (u32 col = 0; col < value_dim; col++) {
-            f32 gate = z[head * value_dim + col];
-            out[col] *= op->sigmoid_gate ? sigmoid(gate) : silu(gate);
-        }
-    }
+void reference_deltanet(const DeltaNetOp *op, TokenPlace token, Arena scratch)
+{
+    f32 *keys = NEW(&scratch, f32, (u64)2 * op->key_heads * op->key_dim);
+    for (u32 key_head = 0; key_head < op->key_heads; key_head++)
+        reference_deltanet_keys(op, token, key_head, keys);
+    for (u32 head = 0; head < op->value_heads; head++)
+        reference_deltanet_head(op, token, head, keys, reference_delta_rule, scratch);
 }
 
 static f32 signed_root(f32 x)
@@ -125,7 +152,8 @@ void reference_ngram(const NgramOp *op, TokenPlace token, Arena scratch)
 
     f32 *normed = NEW(&scratch, f32, conv.channels);
     reference_norm_streams(normed, gated, op->conv_norm, op->streams, op->width, op->epsilon);
-    const f32 *convolved = convolve(&scratch, conv, token.index, normed);
+    f32 *convolved = NEW(&scratch, f32, conv.channels);
+    convolve(convolved, conv, token.index, normed, 0, conv.channels);
     for (u32 i = 0; i < conv.channels; i++)
         residual[i] += gated[i] + convolved[i];
 }

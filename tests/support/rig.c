@@ -410,11 +410,11 @@ static Backend *open_device(Arena *arena, const RigCase *test)
 {
     static Workers *workers;
     Error err = {0};
-    if (test->device == RIG_CPU) {
+    if (test->device != RIG_CUDA) {
         if (!workers)
             workers = workers_start(arena, CPU_THREADS, &err);
         cr_assert(workers != NULL, "%s", err.message);
-        return cpu_open(arena, workers);
+        return cpu_open(arena, workers, test->device == RIG_CPU ? vector_best() : &vector_scalar);
     }
     CudaOptions options = {.target = test->target};
     if (!options.target)

@@ -7,6 +7,7 @@ typedef struct Rig Rig;
 
 typedef enum {
     RIG_CPU,
+    RIG_CPU_SCALAR,
     RIG_CUDA, // Whichever libcuda.so.1 the loader finds: the simulator's, or a real driver's.
 } RigDevice;
 

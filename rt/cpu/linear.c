@@ -1,0 +1,125 @@
+// The dense ops that keep no state.
+#include "rt/cpu/ops.h"
+
+static u32 total_rows(const LinearOp *op)
+{
+    u32 rows = 0;
+    for (u32 part = 0; part < op->part_count; part++)
+        rows += op->parts[part].rows;
+    return rows;
+}
+
+typedef struct {
+    const Output *out;
+    Rows results;
+} OutputWork;
+
+static void write_output(const void *context, u32 row, Arena scratch)
+{
+    (void)scratch;
+    const OutputWork *work = context;
+    reference_output(work->out, row, rows_at(work->results, row), work->results.stride);
+}
+
+Needs cpu_linear_needs(const LinearOp *op, u64 tokens)
+{
+    u64 cols = op->parts[0].cols;
+    u64 rows = op->out.kind == OUTPUT_STORE ? 0 : total_rows(op);
+    return (Needs){tokens * (cols + rows), PANEL_ROWS * cols};
+}
+
+void cpu_linear(const LinearOp *op, Job job)
+{
+    u32 tokens = job.span.count;
+    Rows x = job_input(&job, &op->in, op->parts[0].cols);
+    bool is_direct = op->out.kind == OUTPUT_STORE;
+    Rows results = is_direct ? op->out.y : job_rows(&job, tokens, total_rows(op));
+
+    Product products[LINEAR_MAX_PARTS];
+    Rows y = results;
+    for (u32 part = 0; part < op->part_count; part++) {
+        products[part] = (Product){y, &op->parts[part], x, tokens};
+        y.at += op->parts[part].rows;
+    }
+    job_multiply(&job, products, op->part_count);
+    if (!is_direct)
+        job_share(&job, tokens, write_output, &(OutputWork){&op->out, results});
+}
+
+typedef struct {
+    const HyperReadOp *op;
+    Rows normed;
+    Rows low;
+    Rows mix;
+} HyperWork;
+
+static void norm_streams(const void *context, u32 row, Arena scratch)
+{
+    (void)scratch;
+    const HyperWork *work = context;
+    const HyperReadOp *op = work->op;
+    reference_norm_streams(rows_at(work->normed, row), rows_at(op->residual, row), op->norm,
+                           op->streams, op->down.cols / op->streams, op->epsilon);
+}
+
+static void activate_low(const void *context, u32 row, Arena scratch)
+{
+    (void)scratch;
+    const HyperWork *work = context;
+    reference_hyper_activate(work->op, row, rows_at(work->low, row));
+}
+
+static void mix_streams(const void *context, u32 row, Arena scratch)
+{
+    (void)scratch;
+    const HyperWork *work = context;
+    reference_hyper_mix(work->op, row, rows_at(work->normed, row), rows_at(work->mix, row));
+}
+
+Needs cpu_hyper_read_needs(const HyperReadOp *op, u64 tokens)
+{
+    u64 rank = op->down.rows;
+    u64 width = op->down.cols;
+    return (Needs){tokens * (2 * width + rank), PANEL_ROWS * MAX(width, rank)};
+}
+
+void cpu_hyper_read(const HyperReadOp *op, Job job)
+{
+    u32 tokens = job.span.count;
+    HyperWork work = {.op = op};
+    work.normed = job_rows(&job, tokens, op->down.cols);
+    work.low = job_rows(&job, tokens, op->down.rows);
+    work.mix = job_rows(&job, tokens, op->up.rows);
+
+    job_share(&job, tokens, norm_streams, &work);
+    Product down[] = {{work.low, &op->down, work.normed, tokens},
+                      {op->stream_gains, &op->inject, work.normed, tokens}};
+    job_multiply(&job, down, op->inject.rows > 0 ? 2 : 1);
+    job_share(&job, tokens, activate_low, &work);
+    job_multiply(&job, &(Product){work.mix, &op->up, work.low, tokens}, 1);
+    job_share(&job, tokens, mix_streams, &work);
+}
+
+Needs cpu_dequantize_needs(const DequantizeOp *op, u64 tokens)
+{
+    (void)op, (void)tokens;
+    return (Needs){0};
+}
+
+void cpu_dequantize(const DequantizeOp *op, Job job)
+{
+    for (u32 row = 0; row < job.span.count; row++)
+        reference_dequantize(op, job_token(&job, row), job.shared);
+}
+
+Needs cpu_repeat_needs(const RepeatOp *op, u64 tokens)
+{
+    (void)op, (void)tokens;
+    return (Needs){0};
+}
+
+void cpu_repeat(const RepeatOp *op, Job job)
+{
+    for (u32 row = 0; row < job.span.count; row++)
+        reference_repeat(op, job_token(&job, row), job.shared);
+}

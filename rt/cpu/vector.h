@@ -1,0 +1,31 @@
+// rt/cpu/vector.h: the inner loops that are worth writing for an instruction set. No pointer needs
+// any alignment beyond its type's.
+#pragma once
+#include "rt/op/reference.h"
+
+#define PANEL_ROWS 16
+
+typedef struct {
+    const char *name;
+
+    void (*decode_row)(const Weight *weight, u64 row, f32 *out);
+    f32 (*dot_row)(const Weight *weight, u64 row, const f32 *x);
+    // y[token][row] = panel[row] . x[token], for the first `rows` of the panel's PANEL_ROWS.
+    void (*multiply_panel)(Rows y, const f32 *panel, u32 rows, u32 cols, Rows x, u32 tokens);
+
+    f32 (*dot_bf16)(const f32 *a, const bf16 *b, u32 count);
+    // sum += share * values
+    void (*add_bf16)(f32 *sum, f32 share, const bf16 *values, u32 count);
+    DeltaRule *delta_rule;
+
+    // out = exp((x - largest) * scale), where no x exceeds `largest`. Returns their sum.
+    f32 (*exp_sum)(f32 *out, const f32 *x, u32 count, f32 largest, f32 scale);
+    f32 (*sum_above)(const f32 *values, u32 count, f32 threshold);
+    // The first index from `from` on whose value is NaN or above the threshold; else `count`.
+    u32 (*find_above)(const f32 *values, u32 from, u32 count, f32 threshold);
+} VectorKernels;
+
+extern const VectorKernels vector_scalar;
+
+// The fastest that this processor runs. For start-up only.
+const VectorKernels *vector_best(void);

@@ -1,0 +1,327 @@
+// The kernels for AVX2 with FMA and F16C. What is left after the last whole vector goes to the
+// scalar ones.
+#include <immintrin.h>
+
+#include "rt/cpu/vector.h"
+
+#define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define INLINE static inline __attribute__((always_inline)) AVX2
+#define UNROLL _Pragma("GCC unroll 4")
+
+#define LANES 8
+#define STEP_COLS 16 // Of a matrix row: they share a scale in every format.
+#define PREFETCH_BYTES 1024
+#define TILE_ROWS 4 // With TILE_TOKENS, sums and operands fill the 16 registers.
+#define TILE_TOKENS 3
+#define DELTA_VECTORS 4
+
+static f32 e4m3_values[256];
+
+INLINE f32 sum_lanes(__m256 lanes)
+{
+    __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
+    sum += _mm_movehl_ps(sum, sum);
+    return sum[0] + sum[1];
+}
+
+INLINE __m256 load_bf16(const void *codes)
+{
+    return (__m256)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(codes)), 16);
+}
+
+// Moved into the fields of a half, an e4m3 code is its value divided by this.
+#define E4M3_PER_HALF 256
+
+INLINE __m256 load_e4m3_as_halves(const void *codes)
+{
+    __m128i shifted = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(codes)), 7);
+    return _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), shifted));
+}
+
+INLINE __m256 load_e2m1(const u8 *codes)
+{
+    i32 word;
+    memcpy(&word, codes, sizeof word);
+    __m256i nibbles =
+        _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    // XOR with the nibble at the top sets the sign; the table undoes its other three bits.
+    __m256i table = (__m256i)_mm256_setr_ps(0, 0.5f, 1, 1.5f, 2, 3, 4, 6) ^
+                    _mm256_slli_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), 28);
+    return (__m256)(_mm256_permutevar8x32_epi32(table, nibbles) ^ _mm256_slli_epi32(nibbles, 28));
+}
+
+typedef struct {
+    __m256 low;
+    __m256 high;
+    f32 scale;
+} RowStep;
+
+typedef struct {
+    const u8 *codes;
+    const u8 *scales;
+} Row;
+
+static Row find_row(const Weight *weight, u64 row)
+{
+    return (Row){weight->codes + row * weight_row_code_bytes(weight->format, weight->cols),
+                 weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols)};
+}
+
+INLINE RowStep load_step(u32 format, Row row, u64 col)
+{
+    const u8 *codes = row.codes + (format == FORMAT_BF16    ? 2 * col
+                                   : format == FORMAT_NVFP4 ? col / 2
+                                                            : col);
+    __builtin_prefetch(codes + PREFETCH_BYTES);
+    switch (format) {
+    case FORMAT_BF16:
+        return (RowStep){load_bf16(codes), load_bf16(codes + LANES * sizeof(bf16)), 1};
+    case FORMAT_FP8:
+        return (RowStep){load_e4m3_as_halves(codes), load_e4m3_as_halves(codes + LANES),
+                         E4M3_PER_HALF};
+    case FORMAT_MXFP8:
+        return (RowStep){load_e4m3_as_halves(codes), load_e4m3_as_halves(codes + LANES),
+                         E4M3_PER_HALF * e8m0_to_f32(row.scales[col / MXFP8_GROUP])};
+    default:
+        return (RowStep){load_e2m1(codes), load_e2m1(codes + LANES / 2),
+                         e4m3_values[row.scales[col / NVFP4_GROUP]]};
+    }
+}
+
+// The columns after the last whole step, as a matrix of one row. Only formats without scales can
+// have any.
+static Weight row_tail(const Weight *weight, Row row)
+{
+    Weight tail = *weight;
+    tail.cols = weight->cols % STEP_COLS;
+    tail.codes = row.codes + weight_row_code_bytes(weight->format, weight->cols - tail.cols);
+    return tail;
+}
+
+INLINE void decode_row_as(u32 format, const Weight *weight, u64 index, f32 *out)
+{
+    Row row = find_row(weight, index);
+    u32 whole = weight->cols / STEP_COLS * STEP_COLS;
+    f32 gain = weight->gain;
+    for (u64 col = 0; col < whole; col += STEP_COLS) {
+        RowStep step = load_step(format, row, col);
+        _mm256_storeu_ps(out + col, step.low * (step.scale * gain));
+        _mm256_storeu_ps(out + col + LANES, step.high * (step.scale * gain));
+    }
+    if (whole < weight->cols) {
+        Weight tail = row_tail(weight, row);
+        weight_decode_row(&tail, 0, out + whole);
+    }
+}
+
+INLINE f32 dot_row_as(u32 format, const Weight *weight, u64 index, const f32 *x)
+{
+    Row row = find_row(weight, index);
+    u32 whole = weight->cols / STEP_COLS * STEP_COLS;
+    __m256 sums = _mm256_setzero_ps();
+    for (u64 col = 0; col < whole; col += STEP_COLS) {
+        RowStep step = load_step(format, row, col);
+        __m256 products = _mm256_fmadd_ps(step.low, _mm256_loadu_ps(x + col),
+                                          step.high * _mm256_loadu_ps(x + col + LANES));
+        sums += products * step.scale;
+    }
+    f32 sum = sum_lanes(sums) * weight->gain;
+    if (whole < weight->cols) {
+        Weight tail = row_tail(weight, row);
+        sum += vector_scalar.dot_row(&tail, 0, x + whole);
+    }
+    return sum;
+}
+
+// Calls a copy of the function in which the format is a constant.
+#define BY_FORMAT(format, function, ...)                              \
+    ((format) == FORMAT_BF16    ? function(FORMAT_BF16, __VA_ARGS__)  \
+     : (format) == FORMAT_FP8   ? function(FORMAT_FP8, __VA_ARGS__)   \
+     : (format) == FORMAT_MXFP8 ? function(FORMAT_MXFP8, __VA_ARGS__) \
+                                : function(FORMAT_NVFP4, __VA_ARGS__))
+
+AVX2 static void decode_row(const Weight *weight, u64 row, f32 *out)
+{
+    BY_FORMAT(weight->format, decode_row_as, weight, row, out);
+}
+
+AVX2 static f32 dot_row(const Weight *weight, u64 row, const f32 *x)
+{
+    return BY_FORMAT(weight->format, dot_row_as, weight, row, x);
+}
+
+// Reads TILE_ROWS rows, and stores the first `rows` results of each token.
+INLINE void multiply_tile(Rows y, const f32 *tile, u32 rows, u64 cols, Rows x, u32 tokens)
+{
+    __m256 sums[TILE_TOKENS][TILE_ROWS] = {0};
+    u64 whole = cols / LANES * LANES;
+    for (u64 col = 0; col < whole; col += LANES) {
+        UNROLL
+        for (u32 row = 0; row < TILE_ROWS; row++) {
+            __m256 weights = _mm256_loadu_ps(tile + row * cols + col);
+            UNROLL
+            for (u32 token = 0; token < tokens; token++)
+                sums[token][row] += weights * _mm256_loadu_ps(rows_at(x, token) + col);
+        }
+    }
+    UNROLL
+    for (u32 token = 0; token < tokens; token++) {
+        UNROLL
+        for (u32 row = 0; row < TILE_ROWS; row++) {
+            f32 sum = sum_lanes(sums[token][row]);
+            for (u64 col = whole; col < cols; col++)
+                sum += tile[row * cols + col] * rows_at(x, token)[col];
+            if (row < rows)
+                rows_at(y, token)[row] = sum;
+        }
+    }
+}
+
+AVX2 static void multiply_panel(Rows y, const f32 *panel, u32 rows, u32 cols, Rows x, u32 tokens)
+{
+    for (u32 token = 0; token < tokens; token += TILE_TOKENS) {
+        Rows in = {rows_at(x, token), x.stride};
+        for (u32 row = 0; row < rows; row += TILE_ROWS) {
+            Rows out = {rows_at(y, token) + row, y.stride};
+            const f32 *tile = panel + (u64)row * cols;
+            if (tokens - token >= TILE_TOKENS)
+                multiply_tile(out, tile, rows - row, cols, in, TILE_TOKENS);
+            else if (tokens - token == 2)
+                multiply_tile(out, tile, rows - row, cols, in, 2);
+            else
+                multiply_tile(out, tile, rows - row, cols, in, 1);
+        }
+    }
+}
+
+AVX2 static f32 dot_bf16(const f32 *a, const bf16 *b, u32 count)
+{
+    __m256 low = _mm256_setzero_ps();
+    __m256 high = _mm256_setzero_ps();
+    u32 i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        low += _mm256_loadu_ps(a + i) * load_bf16(b + i);
+        high += _mm256_loadu_ps(a + i + LANES) * load_bf16(b + i + LANES);
+    }
+    f32 sum = sum_lanes(low + high);
+    return i < count ? sum + vector_scalar.dot_bf16(a + i, b + i, count - i) : sum;
+}
+
+AVX2 static void add_bf16(f32 *sum, f32 share, const bf16 *values, u32 count)
+{
+    u32 i = 0;
+    for (; i + LANES <= count; i += LANES)
+        _mm256_storeu_ps(sum + i, _mm256_loadu_ps(sum + i) + share * load_bf16(values + i));
+    if (i < count)
+        vector_scalar.add_bf16(sum + i, share, values + i, count - i);
+}
+
+INLINE void delta_rule_columns(const DeltaStep *step, u32 col, u64 vectors)
+{
+    DeltaStep in = *step; // A copy, which the stores cannot alias.
+    __m256 delta[DELTA_VECTORS] = {0};
+    __m256 out[DELTA_VECTORS] = {0};
+    for (u64 i = 0; i < in.key_dim; i++) {
+        UNROLL
+        for (u64 j = 0; j < vectors; j++)
+            delta[j] += _mm256_loadu_ps(in.state + i * in.value_dim + col + j * LANES) * in.k[i];
+    }
+    UNROLL
+    for (u64 j = 0; j < vectors; j++)
+        delta[j] = in.beta * (_mm256_loadu_ps(in.v + col + j * LANES) - in.decay * delta[j]);
+    for (u64 i = 0; i < in.key_dim; i++) {
+        f32 k = in.k[i];
+        f32 q = in.q[i];
+        UNROLL
+        for (u64 j = 0; j < vectors; j++) {
+            f32 *at = in.state + i * in.value_dim + col + j * LANES;
+            __m256 state = _mm256_loadu_ps(at) * in.decay + k * delta[j];
+            _mm256_storeu_ps(at, state);
+            out[j] += state * q;
+        }
+    }
+    UNROLL
+    for (u64 j = 0; j < vectors; j++)
+        _mm256_storeu_ps(in.out + col + j * LANES, out[j]);
+}
+
+AVX2 static void delta_rule(const DeltaStep *step, u32 col)
+{
+    for (; col + DELTA_VECTORS * LANES <= step->value_dim; col += DELTA_VECTORS * LANES)
+        delta_rule_columns(step, col, DELTA_VECTORS);
+    for (; col + LANES <= step->value_dim; col += LANES)
+        delta_rule_columns(step, col, 1);
+    vector_scalar.delta_rule(step, col);
+}
+
+// For x <= 0, as 2^n e^r with |r| <= ln(2) / 2, where Taylor's series to r^6 is good to 2e-7.
+// Zero where the result would be subnormal; NaN stays NaN.
+INLINE __m256 exp_lanes(__m256 x)
+{
+    __m256 n = _mm256_round_ps(x * 1.44269504f, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    __m256 r = x - n * 0.693359375f + n * 2.12194440e-4f; // ln 2, in two parts.
+    __m256 series =
+        1 + r * (1 + r * (1.0f / 2 +
+                          r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    __m256 power = (__m256)_mm256_slli_epi32(_mm256_cvtps_epi32(n + 127), 23);
+    return _mm256_andnot_ps(_mm256_cmp_ps(x, _mm256_set1_ps(-87), _CMP_LT_OQ), series * power);
+}
+
+AVX2 static f32 exp_sum(f32 *out, const f32 *x, u32 count, f32 largest, f32 scale)
+{
+    __m256 sums = _mm256_setzero_ps();
+    u32 i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        __m256 powers = exp_lanes((_mm256_loadu_ps(x + i) - largest) * scale);
+        _mm256_storeu_ps(out + i, powers);
+        sums += powers;
+    }
+    return sum_lanes(sums) + vector_scalar.exp_sum(out + i, x + i, count - i, largest, scale);
+}
+
+AVX2 static f32 sum_above(const f32 *values, u32 count, f32 threshold)
+{
+    __m256 sums = _mm256_setzero_ps();
+    u32 i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        __m256 lanes = _mm256_loadu_ps(values + i);
+        sums += _mm256_and_ps(lanes, _mm256_cmp_ps(lanes, _mm256_set1_ps(threshold), _CMP_GT_OQ));
+    }
+    return sum_lanes(sums) + vector_scalar.sum_above(values + i, count - i, threshold);
+}
+
+AVX2 static u32 find_above(const f32 *values, u32 from, u32 count, f32 threshold)
+{
+    __m256 limit = _mm256_set1_ps(threshold);
+    for (; from + 2 * LANES <= count; from += 2 * LANES) {
+        __builtin_prefetch((const u8 *)(values + from) + 2 * PREFETCH_BYTES);
+        __m256 low = _mm256_cmp_ps(_mm256_loadu_ps(values + from), limit, _CMP_NLE_UQ);
+        __m256 high = _mm256_cmp_ps(_mm256_loadu_ps(values + from + LANES), limit, _CMP_NLE_UQ);
+        if (_mm256_movemask_ps(_mm256_or_ps(low, high)))
+            break;
+    }
+    return vector_scalar.find_above(values, from, count, threshold);
+}
+
+static const VectorKernels vector_avx2 = {
+    .name = "AVX2",
+    .decode_row = decode_row,
+    .dot_row = dot_row,
+    .multiply_panel = multiply_panel,
+    .dot_bf16 = dot_bf16,
+    .add_bf16 = add_bf16,
+    .delta_rule = delta_rule,
+    .exp_sum = exp_sum,
+    .sum_above = sum_above,
+    .find_above = find_above,
+};
+
+const VectorKernels *vector_best(void)
+{
+    // F16C is older than both, and not every compiler can ask for it.
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return &vector_scalar;
+    for (u32 code = 0; code < COUNT_OF(e4m3_values); code++)
+        e4m3_values[code] = e4m3_to_f32((u8)code);
+    return &vector_avx2;
+}

@@ -1,0 +1,59 @@
+#include <criterion/criterion.h>
+
+#include "rt/cpu/largest.h"
+
+Test(vector, decodes_every_code_as_the_formats_define_it)
+{
+    u8 codes[256];
+    u8 scales[32];
+    for (u32 i = 0; i < COUNT_OF(codes); i++)
+        codes[i] = (u8)i;
+    for (u32 i = 0; i < COUNT_OF(scales); i++)
+        scales[i] = (u8)(110 + i % 16);
+
+    for (u32 format = FORMAT_FP8; format < FORMAT_COUNT; format++) {
+        Weight weight = {format, 1, format == FORMAT_NVFP4 ? 512 : 256, 0.5f, codes, scales};
+        f32 got[512];
+        f32 expected[512];
+        vector_best()->decode_row(&weight, 0, got);
+        weight_decode_row(&weight, 0, expected);
+        for (u32 i = 0; i < weight.cols; i++)
+            cr_assert(got[i] == expected[i] || __builtin_isnan(expected[i]), "%s, column %u",
+                      weight_format_name(format), i);
+    }
+}
+
+Test(vector, exponentials_match_libm)
+{
+    f32 x[1003];
+    f32 got[COUNT_OF(x)];
+    for (u32 i = 0; i < COUNT_OF(x); i++)
+        x[i] = -0.0863f * (f32)i;
+    x[8] = -F32_INFINITY;
+    x[9] = -1e30f;
+    vector_best()->exp_sum(got, x, COUNT_OF(x), 0, 1);
+    for (u32 i = 0; i < COUNT_OF(x); i++) // The series' 2e-7, and as much again for rounding.
+        cr_assert(fabsf(got[i] - expf(x[i])) <= 4e-7f * expf(x[i]), "exp(%g) is %g", x[i], got[i]);
+}
+
+Test(vector, ranks_largest_first_and_ties_by_index)
+{
+    f32 values[100];
+    for (u32 i = 0; i < COUNT_OF(values); i++)
+        values[i] = (f32)(i % 40);
+    const u32 expected[] = {39, 79, 38, 78, 37};
+    Ranked ranked[COUNT_OF(expected)];
+    cr_assert(find_largest(vector_best(), ranked, COUNT_OF(ranked), values, COUNT_OF(values)));
+    for (u32 i = 0; i < COUNT_OF(expected); i++)
+        cr_assert_eq(ranked[i].index, expected[i]);
+}
+
+Test(vector, ranking_notices_nan_anywhere)
+{
+    for (u32 at = 0; at < 70; at++) {
+        f32 values[70] = {0};
+        values[at] = __builtin_nanf("");
+        Ranked ranked[2];
+        cr_assert_not(find_largest(vector_best(), ranked, 2, values, 70), "at %u", at);
+    }
+}
