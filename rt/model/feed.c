@@ -1,0 +1,96 @@
+// What the host prepares for each run. It is contiguous, so that a full run takes one upload.
+#include "rt/model/blocks.h"
+
+// Tokens before the run whose angles an indexer block needs.
+static u32 past_rotary_rows(const ModelConfig *config)
+{
+    return config->indexer.heads > 0 ? config->indexer.block_tokens - 1 : 0;
+}
+
+static void add_section(Layout *layout, Pass *pass, u64 lead_bytes, u64 token_bytes)
+{
+    pass->sections[pass->section_count++] = (Section){layout->feed.used, lead_bytes, token_bytes};
+    region_take(&layout->feed, lead_bytes + pass->plan.max_tokens * token_bytes);
+}
+
+void feed_lay_out(Arena *arena, const Model *model, Layout *layout, PassShape shape, Pass *pass)
+{
+    const ModelConfig *config = model->config;
+    pass->sections = NEW(arena, Section, routing_section(model, model->expert_layer_count));
+    pass->plan.step = region_take(&layout->feed, 0);
+    add_section(layout, pass, sizeof(Step), 0);
+    if (!shape.has_layers)
+        return;
+
+    u64 rotary_bytes = sizeof(f32) * 2 * config->rope.pairs;
+    add_section(layout, pass, round_up(past_rotary_rows(config) * rotary_bytes, BUFFER_ALIGNMENT),
+                rotary_bytes);
+    add_section(layout, pass, 0, sizeof(f32) * round_up(config->hidden, STRIDE_MULTIPLE));
+    for (u32 i = 0; i < model->ngram_count; i++) {
+        Weight rows = model->ngrams[i].table.shards[0];
+        rows.rows = config->ngram.heads;
+        add_section(layout, pass, 0, weight_code_bytes(&rows));
+        add_section(layout, pass, 0, weight_scale_bytes(&rows));
+    }
+    for (u32 i = 0; layout->replay_routing && i < model->expert_layer_count; i++)
+        add_section(layout, pass, 0, sizeof(u32) * config->experts.chosen);
+}
+
+static void *fed(const Pass *pass, u8 *feed, u32 index, i64 row)
+{
+    ASSERT(index < pass->section_count);
+    const Section *section = &pass->sections[index];
+    return feed + section->offset + section->lead_bytes + row * (i64)section->token_bytes;
+}
+
+f32 *model_fed_embedding(const Pass *pass, u8 *feed, u32 row)
+{
+    return fed(pass, feed, SECTION_EMBEDDINGS, row);
+}
+
+u32 *model_fed_routing(const Model *model, const Pass *pass, u8 *feed, u32 expert_layer)
+{
+    return fed(pass, feed, routing_section(model, expert_layer), 0);
+}
+
+static void gather_rows(const Table *table, const u64 *rows, u32 count, u8 *codes, u8 *scales)
+{
+    u64 code_bytes = weight_row_code_bytes(table->shards->format, table->shards->cols);
+    u64 scale_bytes = weight_row_scale_bytes(table->shards->format, table->shards->cols);
+    // Each row misses the caches and the TLB. Asking for all of them first overlaps the waits.
+    for (u32 i = 0; i < count; i++) {
+        const Weight *shard = &table->shards[rows[i] / table->shard_rows];
+        __builtin_prefetch(shard->codes + rows[i] % table->shard_rows * code_bytes);
+    }
+    for (u32 i = 0; i < count; i++) {
+        const Weight *shard = &table->shards[rows[i] / table->shard_rows];
+        u64 row = rows[i] % table->shard_rows;
+        memcpy(codes + i * code_bytes, shard->codes + row * code_bytes, code_bytes);
+        if (scale_bytes > 0)
+            memcpy(scales + i * scale_bytes, shard->scales + row * scale_bytes, scale_bytes);
+    }
+}
+
+void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span)
+{
+    const ModelConfig *config = model->config;
+    *(Step *)(feed + pass->sections[SECTION_STEP].offset) = (Step){span.first};
+
+    i64 past = MIN(past_rotary_rows(config), span.first);
+    for (i64 row = -past; row < span.count; row++)
+        rotary_row(&model->rotary, sequence.positions[span.first + row],
+                   fed(pass, feed, SECTION_ROTARY, row));
+
+    for (u32 row = 0; row < span.count; row++) {
+        u32 index = span.first + row;
+        model->kernels->decode_row(&model->embeddings, sequence.tokens[index],
+                                   model_fed_embedding(pass, feed, row));
+        for (u32 i = 0; i < model->ngram_count; i++) {
+            u64 rows[CONFIG_MAX_NGRAM_HEADS];
+            ngram_hash_rows(&model->ngrams[i].hash, &config->ngram, sequence.tokens, index, rows);
+            gather_rows(&model->ngrams[i].table, rows, config->ngram.heads,
+                        fed(pass, feed, ngram_section(i), row),
+                        fed(pass, feed, ngram_section(i) + 1, row));
+        }
+    }
+}

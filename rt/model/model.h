@@ -1,0 +1,144 @@
+// rt/model/model.h: a model's weights, the plans that use them, and what the host feeds a plan.
+#pragma once
+#include "fmt/config.h"
+#include "rt/cpu/vector.h"
+#include "rt/load/loader.h"
+#include "rt/model/ngram_hash.h"
+#include "rt/model/rotary.h"
+
+typedef struct {
+    Weight q;
+    Weight k;
+    Weight v;
+    Weight out;
+    const f32 *query_norm;
+    const f32 *key_norm;
+    Weight index_qk;
+    const f32 *index_query_norm;
+    const f32 *index_key_norm;
+} AttentionWeights;
+
+typedef struct {
+    Weight qkv;
+    Weight z;
+    Weight a;
+    Weight b;
+    Weight out;
+    const f32 *conv;
+    const f32 *a_log;
+    const f32 *dt_bias;
+    const f32 *norm;
+} DeltaNetWeights;
+
+typedef struct {
+    Expert dense;              // The whole block, or the shared expert.
+    const ExpertLayer *routed; // Or NULL.
+    Weight router;
+    Weight shared_gate;
+} FeedForwardWeights;
+
+// What comes between the residual and a block: a norm, with matrices in a hyper-connection.
+typedef struct {
+    const f32 *norm;
+    Weight down;
+    Weight up;
+    Weight inject;
+} ConnectionWeights;
+
+typedef struct {
+    u32 ordinal; // Among the model's n-gram layers.
+    NgramHash hash;
+    Table table;
+    Weight key;
+    Weight value;
+    const f32 *key_norm;
+    const f32 *query_norm;
+    const f32 *conv_norm;
+    const f32 *conv;
+} NgramWeights;
+
+typedef struct {
+    LayerKind kind;
+    NgramWeights *ngram; // Or NULL.
+    ConnectionWeights to_mixer;
+    AttentionWeights attention;
+    DeltaNetWeights deltanet;
+    ConnectionWeights to_feed_forward;
+    FeedForwardWeights feed_forward;
+} Layer;
+
+typedef struct Architecture Architecture;
+
+typedef struct {
+    const ModelConfig *config;
+    const Architecture *architecture;
+    const VectorKernels *kernels;
+    RotaryTable rotary;
+    Weight embeddings; // In host memory.
+    Layer *layers;
+    ConnectionWeights to_logits;
+    Weight logits;
+    ExpertLayer *expert_layers;
+    u32 expert_layer_count;
+    NgramWeights *ngrams;
+    u32 ngram_count;
+} Model;
+
+// Tells the loader of every tensor. `config` outlives the model.
+Model *model_declare(Arena *arena, const ModelConfig *config, Loader *loader);
+// After loader_read: checks the values that the host uses as indices.
+MUST_USE bool model_check(const Model *model, Error *err);
+
+// Backend memory that is handed out in order. To measure, start from any address but 0.
+typedef struct {
+    uintptr_t start;
+    u64 used;
+} Region;
+
+typedef struct {
+    Region fixed;   // A sequence's state whose size is constant. A snapshot is a copy of it.
+    Region growing; // Keys and values.
+    Region work;    // Activations.
+    Region feed;    // What the host uploads.
+    u32 context;
+    bool replay_routing;
+} Layout;
+
+// Part of the feed: `lead_bytes`, and then `token_bytes` for each token of a run.
+typedef struct {
+    u64 offset; // In Layout.feed.
+    u64 lead_bytes;
+    u64 token_bytes;
+} Section;
+
+typedef struct {
+    u32 max_tokens;
+    bool has_layers; // Otherwise the caller fills the residual.
+    bool has_logits;
+} PassShape;
+
+// A plan, and where its data lies.
+typedef struct {
+    Plan plan;
+    Rows residual; // Of the same stride in every pass.
+    Rows logits;
+    Section *sections; // Consecutive, and in the order of SectionIndex.
+    u32 section_count;
+} Pass;
+
+// The passes of a layout share its state, and each adds work and feed of its own. Ops copy the
+// weights' addresses, so a pass that is built before loader_read is only good for measuring.
+Pass model_build(Arena *arena, const Model *model, Layout *layout, PassShape shape);
+
+// The sequence so far, from index 0.
+typedef struct {
+    u32 *tokens;
+    u32 (*positions)[3];
+} Sequence;
+
+// These write to `feed`, the host's copy of Layout.feed.
+void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span);
+// For the caller to replace what model_feed has written: `hidden` values.
+f32 *model_fed_embedding(const Pass *pass, u8 *feed, u32 row);
+// With replay_routing, for the caller to fill: [token][chosen].
+u32 *model_fed_routing(const Model *model, const Pass *pass, u8 *feed, u32 expert_layer);
