@@ -1,0 +1,154 @@
+#include "rt/engine/generate.h"
+
+#include "rt/base/os.h"
+
+static bool check_prompt(const EngineInfo *info, const Prompt *prompt, Error *err)
+{
+    if (prompt->count == 0)
+        return fail(err, ERR_INPUT, "the prompt is empty; give at least one token");
+    if (prompt->count > info->context)
+        return fail(err, ERR_TOO_LONG,
+                    "the prompt has %u tokens, and the context holds %u; shorten it, or raise "
+                    "--max-seq-len-override",
+                    prompt->count, info->context);
+    for (u32 i = 0; i < prompt->count; i++)
+        if (prompt->tokens[i] >= info->vocabulary)
+            return fail(err, ERR_INPUT, "the prompt has token id %u; ids must be below %u",
+                        prompt->tokens[i], info->vocabulary);
+    for (u32 i = 0; i < prompt->supplied_count; i++)
+        if ((u64)prompt->supplied[i].first + prompt->supplied[i].count > prompt->count)
+            return fail(err, ERR_INPUT, "supplied embeddings reach past the prompt's %u tokens",
+                        prompt->count);
+    return true;
+}
+
+static bool check_routing(const Engine *engine, const RoutingTrace *trace, Error *err)
+{
+    const EngineInfo *info = &engine->info;
+    bool is_replayed = engine->stepper.passes->layout.replay_routing;
+    if (info->expert_layers > 0 && is_replayed != (trace->tokens > 0))
+        return fail(err, ERR_INPUT,
+                    "give a routing trace if, and only if, the engine was opened to replay one");
+
+    u32 experts = engine->stepper.model->config->experts.count;
+    for (u64 choice = 0; choice < (u64)trace->tokens * info->expert_layers; choice++) {
+        const u16 *ids = trace->ids + choice * info->chosen_experts;
+        for (u32 i = 0; i < info->chosen_experts; i++) {
+            bool is_valid = ids[i] < experts;
+            for (u32 j = 0; j < i; j++)
+                is_valid = is_valid && ids[j] != ids[i];
+            if (!is_valid)
+                return fail(err, ERR_INPUT,
+                            "token %lu of the routing trace has expert %u; each layer's ids must "
+                            "differ and be below %u",
+                            choice / info->expert_layers, ids[i], experts);
+        }
+    }
+    return true;
+}
+
+// A generation under way. result->end stays END_LENGTH until something ends it early.
+typedef struct {
+    Stepper *stepper;
+    Sampler *sampler;
+    const Generation *generation;
+    GenerationResult *result;
+} Course;
+
+static bool goes_on(const Course *course)
+{
+    const _Atomic bool *cancelled = course->generation->cancelled;
+    if (course->result->end == END_LENGTH && cancelled && *cancelled)
+        course->result->end = END_CANCELLED;
+    return course->result->end == END_LENGTH;
+}
+
+static void report(const Course *course, const TokenEvent *event)
+{
+    if (!course->generation->on_token(course->generation->context, event))
+        course->result->end = END_STOPPED;
+}
+
+// Reports the prompt's tokens that those of the latest chunk predict.
+static bool report_chunk(const Course *course, Error *err)
+{
+    const Prompt *prompt = &course->generation->prompt;
+    Span chunk = course->stepper->chunk;
+    u32 end = MIN(chunk.first + chunk.count, prompt->count - 1);
+    for (u32 first = chunk.first; first < end && goes_on(course); first += BATCH_LOGITS_ROWS) {
+        Span batch = {first, MIN(BATCH_LOGITS_ROWS, end - first)};
+        Rows logits;
+        if (!stepper_chunk_logits(course->stepper, batch, &logits, err))
+            return false;
+        for (u32 row = 0; row < batch.count && goes_on(course); row++) {
+            TokenEvent event = {.token.id = prompt->tokens[first + row + 1], .is_prompt = true};
+            if (!sampler_describe(course->sampler, rows_at(logits, row), &event, err))
+                return false;
+            report(course, &event);
+        }
+    }
+    return true;
+}
+
+static bool prefill(const Course *course, Error *err)
+{
+    const Span *chunk = &course->stepper->chunk;
+    while (goes_on(course) && chunk->first + chunk->count < course->generation->prompt.count)
+        if (!stepper_prefill(course->stepper, err) ||
+            (course->generation->prompt_logprobs && !report_chunk(course, err)))
+            return false;
+    return true;
+}
+
+static bool answer(const Course *course, u32 max_tokens, u64 start_ns, Error *err)
+{
+    const Generation *generation = course->generation;
+    GenerationResult *result = course->result;
+    Span last_of_prompt = {generation->prompt.count - 1, 1};
+    u32 token = 0;
+    while (result->generated < max_tokens && goes_on(course)) {
+        Rows logits;
+        bool is_first = result->generated == 0;
+        bool has_logits = is_first
+                              ? stepper_chunk_logits(course->stepper, last_of_prompt, &logits, err)
+                              : stepper_decode(course->stepper, token, &logits, err);
+        if (!has_logits || !sampler_pick(course->sampler, logits.at, &token, err))
+            return false;
+        TokenEvent event = {.token.id = token};
+        if (generation->logprobs && !sampler_describe(course->sampler, logits.at, &event, err))
+            return false;
+
+        u64 elapsed_ns = os_monotonic_ns() - start_ns;
+        if (is_first)
+            result->prefill_ns = elapsed_ns;
+        result->decode_ns = elapsed_ns - result->prefill_ns;
+        result->generated++;
+        report(course, &event);
+    }
+    return true;
+}
+
+bool engine_generate(Engine *engine, const Generation *generation, GenerationResult *result,
+                     Error *err)
+{
+    *result = (GenerationResult){.end = END_LENGTH};
+    if (!check_prompt(&engine->info, &generation->prompt, err) ||
+        !check_routing(engine, &generation->routing, err))
+        return false;
+
+    u64 start_ns = os_monotonic_ns();
+    const ExpertCounts *counts = &engine->stepper.backend->decode_counts;
+    ExpertCounts before = *counts;
+    stepper_begin(&engine->stepper, generation);
+    sampler_begin(engine->sampler, generation);
+    Course course = {&engine->stepper, engine->sampler, generation, result};
+    if (!prefill(&course, err))
+        return false;
+    result->prefill_ns = os_monotonic_ns() - start_ns;
+
+    u32 room = engine->info.context - generation->prompt.count;
+    if (!answer(&course, MIN(generation->max_tokens, room), start_ns, err))
+        return false;
+    result->experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses};
+    return true;
+}

@@ -1,0 +1,10 @@
+// rt/engine/generate.h: what opening an engine hands to generation.
+#pragma once
+#include "rt/engine/sampler.h"
+#include "rt/engine/stepper.h"
+
+struct Engine {
+    EngineInfo info;
+    Stepper stepper;
+    Sampler *sampler;
+};

@@ -1,0 +1,227 @@
+#include "rt/engine/sampler.h"
+
+#include <float.h>
+
+#include "rt/base/random.h"
+#include "rt/cpu/largest.h"
+
+// Sums are taken a block at a time, which keeps them accurate and lets a draw skip whole blocks.
+#define BLOCK_VALUES 512
+// Below this, dividing by the temperature could overflow, and changes nothing that greed would not.
+#define GREEDY_TEMPERATURE 1e-5f
+
+// A token that penalties apply to.
+typedef struct {
+    u32 id;
+    u32 generated;
+    f32 logit; // Before the penalties.
+} Seen;
+
+struct Sampler {
+    const VectorKernels *kernels;
+    u32 vocabulary;
+    Sampling sampling;
+    u32 id_limit;
+    u32 top_logprobs;
+    Random random;
+    Seen *seen;
+    u32 seen_count;
+    u32 *seen_slots; // [id]: one more than its index in `seen`, or 0.
+    Ranked *ranked;
+    f32 *weights; // Relative to the likeliest token's.
+    f32 *block_sums;
+};
+
+Sampler *sampler_open(Arena *arena, u32 vocabulary)
+{
+    Sampler *sampler = NEW(arena, Sampler, 1);
+    sampler->kernels = vector_best();
+    sampler->vocabulary = vocabulary;
+    sampler->seen = NEW(arena, Seen, vocabulary);
+    sampler->seen_slots = NEW(arena, u32, vocabulary);
+    sampler->ranked = NEW(arena, Ranked, vocabulary);
+    sampler->weights = NEW(arena, f32, vocabulary);
+    sampler->block_sums = NEW(arena, f32, ceil_div(vocabulary, BLOCK_VALUES));
+    return sampler;
+}
+
+static bool penalises_repetition(const Sampling *sampling)
+{
+    return sampling->repetition_penalty > 0 && sampling->repetition_penalty != 1;
+}
+
+static Seen *see(Sampler *sampler, u32 id)
+{
+    if (sampler->seen_slots[id] == 0) {
+        sampler->seen[sampler->seen_count++] = (Seen){.id = id};
+        sampler->seen_slots[id] = sampler->seen_count;
+    }
+    return &sampler->seen[sampler->seen_slots[id] - 1];
+}
+
+void sampler_begin(Sampler *sampler, const Generation *generation)
+{
+    u32 id_limit = generation->id_limit;
+    sampler->id_limit = id_limit ? MIN(id_limit, sampler->vocabulary) : sampler->vocabulary;
+    sampler->top_logprobs = MIN(MIN(generation->top_logprobs, MAX_TOP_LOGPROBS), sampler->id_limit);
+    sampler->sampling = generation->sampling;
+    sampler->random = (Random){generation->sampling.seed};
+
+    while (sampler->seen_count > 0)
+        sampler->seen_slots[sampler->seen[--sampler->seen_count].id] = 0;
+    if (penalises_repetition(&sampler->sampling))
+        for (u32 i = 0; i < generation->prompt.count; i++)
+            see(sampler, generation->prompt.tokens[i]);
+}
+
+static void apply_penalties(Sampler *sampler, f32 *logits)
+{
+    const Sampling *sampling = &sampler->sampling;
+    f64 repetition = penalises_repetition(sampling) ? sampling->repetition_penalty : 1;
+    for (Seen *seen = sampler->seen; seen < sampler->seen + sampler->seen_count; seen++) {
+        seen->logit = logits[seen->id];
+        if (!__builtin_isfinite(seen->logit))
+            continue;
+        f64 logit = seen->logit > 0 ? seen->logit / repetition : seen->logit * repetition;
+        if (seen->generated > 0)
+            logit -=
+                sampling->presence_penalty + (f64)sampling->frequency_penalty * seen->generated;
+        logits[seen->id] = (f32)MIN(MAX(logit, -FLT_MAX), FLT_MAX);
+    }
+}
+
+// Leaves the largest logits in sampler->ranked.
+static bool rank(Sampler *sampler, const f32 *logits, u32 count, u32 wanted, Error *err)
+{
+    if (find_largest(sampler->kernels, sampler->ranked, wanted, logits, count) &&
+        __builtin_isfinite(sampler->ranked[0].value))
+        return true;
+    return fail(err, ERR_CHECKPOINT,
+                "the model's logits are NaN or infinite; download the checkpoint again, or "
+                "compare with --device cpu");
+}
+
+// Fills sampler->weights and the sums of its blocks, and returns their total.
+static f64 weigh(Sampler *sampler, const f32 *logits, u32 count, f32 largest, f32 temperature)
+{
+    f64 total = 0;
+    for (u32 at = 0; at < count; at += BLOCK_VALUES) {
+        f32 sum =
+            sampler->kernels->exp_sum(sampler->weights + at, logits + at,
+                                      MIN(BLOCK_VALUES, count - at), largest, 1 / temperature);
+        sampler->block_sums[at / BLOCK_VALUES] = sum;
+        total += sum;
+    }
+    return total;
+}
+
+// Takes those sums again, of the weights above `floor` alone.
+static f64 sum_above(Sampler *sampler, u32 count, f32 floor)
+{
+    f64 total = 0;
+    for (u32 at = 0; at < count; at += BLOCK_VALUES) {
+        f32 sum = sampler->kernels->sum_above(sampler->weights + at, MIN(BLOCK_VALUES, count - at),
+                                              floor);
+        sampler->block_sums[at / BLOCK_VALUES] = sum;
+        total += sum;
+    }
+    return total;
+}
+
+// Draws among the weights above `floor`, which sum to `mass`. Should rounding leave something over
+// at the end, the last candidate takes it.
+static u32 draw(Sampler *sampler, u32 count, f32 floor, f64 mass)
+{
+    f64 left = random_unit(&sampler->random) * mass;
+    u32 first = 0;
+    f64 in_block = 0;
+    for (u32 at = 0; at < count && left >= 0; at += BLOCK_VALUES) {
+        if (sampler->block_sums[at / BLOCK_VALUES] > 0) {
+            first = at;
+            in_block = left;
+            left -= sampler->block_sums[at / BLOCK_VALUES];
+        }
+    }
+    u32 drawn = first;
+    for (u32 i = first; i < MIN(first + BLOCK_VALUES, count) && in_block >= 0; i++) {
+        if (sampler->weights[i] > floor) {
+            drawn = i;
+            in_block -= sampler->weights[i];
+        }
+    }
+    return drawn;
+}
+
+// Top-p needs no sorting: a token is in the nucleus if those likelier than it hold less than p. If
+// a drawn token is not, neither is any that is less likely, and the next draw is among the others.
+static u32 sample(Sampler *sampler, const f32 *logits, u32 count, f32 largest)
+{
+    const Sampling *sampling = &sampler->sampling;
+    f64 total = weigh(sampler, logits, count, largest, sampling->temperature);
+    // Just below min_p, so that a weight equal to it stays.
+    f32 floor = sampling->min_p > 0 ? MIN(sampling->min_p, 1) * (1 - FLT_EPSILON) : 0;
+    f64 mass = floor > 0 ? sum_above(sampler, count, floor) : total;
+    for (;;) {
+        u32 drawn = draw(sampler, count, floor, mass);
+        if (sampling->top_p >= 1)
+            return drawn;
+        floor = sampler->weights[drawn];
+        mass = sum_above(sampler, count, floor);
+        if (mass == 0 || mass < sampling->top_p * total)
+            return drawn;
+    }
+}
+
+static bool choose(Sampler *sampler, const f32 *logits, u32 *token, Error *err)
+{
+    u32 count = sampler->id_limit;
+    u32 top_k = sampler->sampling.temperature < GREEDY_TEMPERATURE ? 1 : sampler->sampling.top_k;
+    bool has_top_k = top_k > 0 && top_k < count;
+    if (!rank(sampler, logits, count, has_top_k ? top_k : 1, err))
+        return false;
+
+    const Ranked *ranked = sampler->ranked;
+    if (top_k == 1) {
+        *token = ranked[0].index;
+    } else if (has_top_k) {
+        for (u32 i = 0; i < top_k; i++)
+            sampler->weights[i] = ranked[i].value;
+        *token = ranked[sample(sampler, sampler->weights, top_k, ranked[0].value)].index;
+    } else {
+        *token = sample(sampler, logits, count, ranked[0].value);
+    }
+    return true;
+}
+
+bool sampler_pick(Sampler *sampler, f32 *logits, u32 *token, Error *err)
+{
+    apply_penalties(sampler, logits);
+    bool is_chosen = choose(sampler, logits, token, err);
+    for (u32 i = 0; i < sampler->seen_count; i++)
+        logits[sampler->seen[i].id] = sampler->seen[i].logit;
+
+    const Sampling *sampling = &sampler->sampling;
+    if (is_chosen && (penalises_repetition(sampling) || sampling->presence_penalty != 0 ||
+                      sampling->frequency_penalty != 0))
+        see(sampler, *token)->generated++;
+    return is_chosen;
+}
+
+bool sampler_describe(Sampler *sampler, const f32 *logits, TokenEvent *event, Error *err)
+{
+    // The softmax is the model's own, so it takes in the ids that have no token.
+    if (!rank(sampler, logits, sampler->vocabulary, 1, err))
+        return false;
+    f32 largest = sampler->ranked[0].value;
+    f32 log_total = (f32)log(weigh(sampler, logits, sampler->vocabulary, largest, 1));
+    event->token.logprob = logits[event->token.id] - largest - log_total;
+
+    event->top_count = sampler->top_logprobs;
+    if (event->top_count > 0 && !rank(sampler, logits, sampler->id_limit, event->top_count, err))
+        return false;
+    for (u32 i = 0; i < event->top_count; i++) {
+        Ranked ranked = sampler->ranked[i];
+        event->top[i] = (TokenChance){ranked.index, ranked.value - largest - log_total};
+    }
+    return true;
+}

@@ -1,0 +1,16 @@
+// rt/engine/sampler.h: from logits to a token, and to log-probabilities.
+#pragma once
+#include "rt/engine/engine.h"
+
+typedef struct Sampler Sampler;
+
+Sampler *sampler_open(Arena *arena, u32 vocabulary);
+
+// Starts a generation, whose prompt has been checked.
+void sampler_begin(Sampler *sampler, const Generation *generation);
+
+// Applies penalties, temperature, top-k, top-p and min-p, in that order, and counts the token as
+// generated. It leaves `logits` as it found them. Both fail on logits that are NaN or infinite.
+MUST_USE bool sampler_pick(Sampler *sampler, f32 *logits, u32 *token, Error *err);
+// Fills in the log-probability of event->token.id, and the likeliest tokens.
+MUST_USE bool sampler_describe(Sampler *sampler, const f32 *logits, TokenEvent *event, Error *err);

@@ -1,0 +1,178 @@
+#include "rt/engine/stepper.h"
+
+#include "rt/base/os.h"
+
+#define PAGE_BYTES (4 * KIB)
+
+static bool allocate_region(Backend *backend, Region *region, Error *err)
+{
+    void *start = backend->allocate(backend, region->used, err);
+    *region = (Region){.start = (uintptr_t)start};
+    return start != NULL;
+}
+
+static void *map_pinned(Backend *backend, u64 bytes, Error *err)
+{
+    bytes = round_up(bytes, PAGE_BYTES);
+    void *start = os_map(bytes, err);
+    if (start)
+        backend->pin(backend, start, bytes);
+    return start;
+}
+
+static void upload_feed_bytes(const Stepper *stepper, u64 offset, u64 end)
+{
+    // The decode pass is built first, so its Step is where the feed starts.
+    u8 *start = (u8 *)stepper->passes->plans[PASS_DECODE].step;
+    if (end > offset)
+        stepper->backend->upload(stepper->backend, start + offset, stepper->feed + offset,
+                                 end - offset);
+}
+
+static u64 section_end(const Section *section, u32 tokens)
+{
+    return section->offset + section->lead_bytes + tokens * section->token_bytes;
+}
+
+static void upload_feed(const Stepper *stepper, const Pass *pass, u32 tokens)
+{
+    const Section *last = &pass->sections[pass->section_count - 1];
+    if (tokens == pass->plan.max_tokens) {
+        upload_feed_bytes(stepper, pass->sections->offset, section_end(last, tokens));
+        return;
+    }
+    for (const Section *section = pass->sections; section <= last; section++)
+        upload_feed_bytes(stepper, section->offset, section_end(section, tokens));
+}
+
+bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *backend,
+                  const MemoryPlan *plan, Error *err)
+{
+    Layout layout = plan->layout;
+    if (!allocate_region(backend, &layout.fixed, err) ||
+        !allocate_region(backend, &layout.growing, err) ||
+        !allocate_region(backend, &layout.work, err) ||
+        !allocate_region(backend, &layout.feed, err))
+        return false;
+    Passes *passes = passes_build(arena, model, layout, plan->prefill_tokens);
+    passes->workload.cache_slots = plan->cache_slots;
+
+    Sequence sequence = {os_map(plan->context * sizeof *sequence.tokens, err),
+                         os_map(plan->context * sizeof *sequence.positions, err)};
+    *stepper = (Stepper){model, backend, passes, .sequence = sequence};
+    stepper->feed = map_pinned(backend, passes->layout.feed.used, err);
+    stepper->logits = map_pinned(backend, passes_logits_bytes(passes), err);
+    if (!sequence.tokens || !sequence.positions || !stepper->feed || !stepper->logits ||
+        !backend->prepare(backend, &passes->workload, err))
+        return false;
+
+    // These always run from token 0, so their feed, a zeroed Step, goes up once.
+    upload_feed(stepper, &passes->passes[PASS_LAST_LOGITS], 1);
+    upload_feed(stepper, &passes->passes[PASS_BATCH_LOGITS], 1);
+    return backend->finish(backend, err);
+}
+
+// Without a position, the token is text that follows all before it.
+static void append(Stepper *stepper, u32 token, const u32 *position)
+{
+    ASSERT(stepper->length < stepper->passes->layout.context);
+    u32 index = stepper->length++;
+    u32 next = stepper->next_position;
+    stepper->sequence.tokens[index] = token;
+    for (u32 axis = 0; axis < 3; axis++) {
+        u32 value = position ? position[axis] : next;
+        stepper->sequence.positions[index][axis] = value;
+        stepper->next_position = MAX(stepper->next_position, value + 1);
+    }
+}
+
+void stepper_begin(Stepper *stepper, const Generation *generation)
+{
+    const Prompt *prompt = &generation->prompt;
+    stepper->generation = generation;
+    stepper->length = 0;
+    stepper->next_position = 0;
+    stepper->chunk = (Span){0};
+    for (u32 i = 0; i < prompt->count; i++)
+        append(stepper, prompt->tokens[i], prompt->positions ? prompt->positions[i] : NULL);
+}
+
+static void feed_supplied(const Stepper *stepper, const Pass *pass, Span span)
+{
+    const Prompt *prompt = &stepper->generation->prompt;
+    u64 hidden = stepper->model->config->hidden;
+    for (u32 i = 0; i < prompt->supplied_count; i++) {
+        const SuppliedEmbeddings *supplied = &prompt->supplied[i];
+        u32 end = MIN(span.first + span.count, supplied->first + supplied->count);
+        for (u32 index = MAX(span.first, supplied->first); index < end; index++)
+            memcpy(model_fed_embedding(pass, stepper->feed, index - span.first),
+                   supplied->values + (index - supplied->first) * hidden, hidden * sizeof(f32));
+    }
+}
+
+static void feed_routing(const Stepper *stepper, const Pass *pass, Span span)
+{
+    const RoutingTrace *trace = &stepper->generation->routing;
+    u32 layers = stepper->model->expert_layer_count;
+    u32 chosen = stepper->model->config->experts.chosen;
+    for (u32 layer = 0; layer < layers; layer++) {
+        u32 *out = model_fed_routing(stepper->model, pass, stepper->feed, layer);
+        for (u32 index = span.first; index < span.first + span.count; index++) {
+            const u16 *ids = trace->ids + ((u64)(index % trace->tokens) * layers + layer) * chosen;
+            for (u32 i = 0; i < chosen; i++)
+                *out++ = ids[i];
+        }
+    }
+}
+
+static void run_layers(const Stepper *stepper, PassKind kind, Span span)
+{
+    const Pass *pass = &stepper->passes->passes[kind];
+    model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span);
+    feed_supplied(stepper, pass, span);
+    if (stepper->passes->layout.replay_routing)
+        feed_routing(stepper, pass, span);
+    upload_feed(stepper, pass, span.count);
+    const _Atomic bool *cancelled = kind == PASS_PREFILL ? stepper->generation->cancelled : NULL;
+    stepper->backend->run(stepper->backend, (Run){kind, span.first, span.count, cancelled});
+}
+
+static bool download_logits(const Stepper *stepper, PassKind kind, u32 tokens, Rows *logits,
+                            Error *err)
+{
+    Backend *backend = stepper->backend;
+    Rows from = stepper->passes->passes[kind].logits;
+    u64 values = (u64)(tokens - 1) * from.stride + stepper->model->config->vocabulary;
+    backend->download(backend, stepper->logits, from.at, values * sizeof(f32));
+    *logits = (Rows){stepper->logits, from.stride};
+    return backend->finish(backend, err);
+}
+
+bool stepper_prefill(Stepper *stepper, Error *err)
+{
+    u32 first = stepper->chunk.first + stepper->chunk.count;
+    u32 max_tokens = stepper->passes->plans[PASS_PREFILL].max_tokens;
+    stepper->chunk = (Span){first, MIN(stepper->length - first, max_tokens)};
+    run_layers(stepper, PASS_PREFILL, stepper->chunk);
+    return stepper->backend->finish(stepper->backend, err);
+}
+
+bool stepper_chunk_logits(Stepper *stepper, Span span, Rows *logits, Error *err)
+{
+    Backend *backend = stepper->backend;
+    PassKind kind = span.count == 1 ? PASS_LAST_LOGITS : PASS_BATCH_LOGITS;
+    Rows from = stepper->passes->passes[PASS_PREFILL].residual;
+    Rows to = stepper->passes->passes[kind].residual;
+    ASSERT(from.stride == to.stride);
+    backend->copy(backend, to.at, rows_at(from, span.first - stepper->chunk.first),
+                  sizeof(f32) * span.count * from.stride);
+    backend->run(backend, (Run){.plan = kind, .tokens = span.count});
+    return download_logits(stepper, kind, span.count, logits, err);
+}
+
+bool stepper_decode(Stepper *stepper, u32 token, Rows *logits, Error *err)
+{
+    append(stepper, token, NULL);
+    run_layers(stepper, PASS_DECODE, (Span){stepper->length - 1, 1});
+    return download_logits(stepper, PASS_DECODE, 1, logits, err);
+}
