@@ -24,6 +24,9 @@ PTX_ARCHS = (80, 89, 90, 120)
 COMPILER = os.environ.get("CC", "cc")
 VENV = Path(".venv")
 REQUIREMENTS = Path("tests/requirements.txt")
+SIMULATOR_FLAGS = (
+    "-O3 -march=x86-64-v3 -fwrapv -ffp-contract=off -fno-trapping-math -fvisibility=hidden"
+)
 CORES = len(os.sched_getaffinity(0))
 
 # Each with the Debian or Ubuntu package that has it.
@@ -84,11 +87,11 @@ class Targets:
         self.lines.append(f"build {output}: {rule} {' '.join(map(str, inputs))}")
         self.lines += [f"  {name} = {value}" for name, value in variables.items()]
 
-    def compile(self, files: list[Path]) -> list[Path]:
+    def compile(self, files: list[Path], flags: str = "") -> list[Path]:
         objects = [BUILD / "obj" / source.with_suffix(".o") for source in files]
         for source, output in zip(files, objects, strict=True):
             environment = "$hosted" if is_hosted(source) else "$freestanding"
-            self.add(output, "cc", [source], environment=environment)
+            self.add(output, "cc", [source], environment=f"{environment} {flags}".strip())
         return objects
 
     def embed_kernels(self) -> Path:
@@ -119,7 +122,7 @@ def configure() -> None:
     targets.add(
         "build/sim/libcuda.so.1",
         "link",
-        targets.compile(simulator),
+        targets.compile(simulator, SIMULATOR_FLAGS),
         libraries="-shared -Wl,-Bsymbolic -lm",
     )
     targets.add(
