@@ -143,11 +143,6 @@ static int on_close(void *context)
     return true;
 }
 
-static bool is_one_of(char byte, const char *set)
-{
-    return memchr(set, byte, strlen(set));
-}
-
 #define HIGH_SURROGATE "89abAB" // The second hex digit, after D.
 #define LOW_SURROGATE "cdefCDEF"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
@@ -157,8 +152,8 @@ static bool is_surrogate_at(Str text, u64 offset, const char *half)
 {
     const char *at = text.at + offset;
     return text.length - offset >= ESCAPE_BYTES && at[0] == '\\' && at[1] == 'u' &&
-           is_one_of(at[2], "dD") && is_one_of(at[3], half) && is_one_of(at[4], HEX_DIGITS) &&
-           is_one_of(at[5], HEX_DIGITS);
+           char_in(at[2], "dD") && char_in(at[3], half) && char_in(at[4], HEX_DIGITS) &&
+           char_in(at[5], HEX_DIGITS);
 }
 
 // yajl garbles half a surrogate pair and what follows it, so each becomes \ufffd beforehand.
@@ -237,7 +232,7 @@ static bool build(Builder *builder, Str text, Json *out)
         error_set(err, ERR_INPUT, "the text ends before the value does");
         return fail_at(text, text.length, err);
     }
-    while (end < text.length && is_one_of(text.at[end], " \t\r\n"))
+    while (end < text.length && char_in(text.at[end], " \t\r\n"))
         end++;
     if (end < text.length) {
         error_set(err, ERR_INPUT, "more text follows the value");
@@ -256,9 +251,8 @@ static bool build_or_run_out(Builder *builder, Str text, Json *out)
 
 bool json_parse(Arena *keep, Arena scratch, Str text, Json *out, Error *err)
 {
-    Str byte_order_mark = S("\xEF\xBB\xBF");
-    if (str_starts_with(text, byte_order_mark))
-        text = str_slice(text, byte_order_mark.length, text.length);
+    if (str_starts_with(text, UTF8_BOM))
+        text = str_slice(text, UTF8_BOM.length, text.length);
     u64 valid = utf8_valid_length(text);
     if (valid < text.length) {
         error_set(err, ERR_INPUT, "the text is not UTF-8; encode it as UTF-8");

@@ -3,6 +3,7 @@
 #include "rt/base/str.h"
 
 #define UNICODE_REPLACEMENT 0xFFFD
+#define UTF8_BOM S("\xEF\xBB\xBF")
 
 // The length of the longest prefix that is valid UTF-8.
 u64 utf8_valid_length(Str bytes);

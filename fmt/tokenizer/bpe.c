@@ -16,7 +16,8 @@ static u64 pair_of(u32 left, u32 right)
 
 static Merge *merge_slot(const Bpe *bpe, u64 pair)
 {
-    for (u64 i = table_hash_word(pair);; i++) {
+    // Fibonacci hashing.
+    for (u64 i = pair * 0x9E3779B97F4A7C15 >> 32;; i++) {
         Merge *slot = &bpe->merges[i & bpe->merge_mask];
         if (!slot->rank || slot->pair == pair)
             return slot;

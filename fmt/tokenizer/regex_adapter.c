@@ -51,11 +51,6 @@ static const struct {
     {"\\p{N}", "\\P{N}", numbers},
 };
 
-static bool is_one_of(char byte, const char *set)
-{
-    return memchr(set, byte, strlen(set));
-}
-
 // Translates the escape that `rest` starts with. Returns its length, or 0 if it has no equal.
 static u64 translate_escape(Text *out, Str rest, bool in_class)
 {
@@ -76,12 +71,12 @@ static u64 translate_escape(Text *out, Str rest, bool in_class)
     if (rest.length < 2)
         return 0;
     u64 length = 2;
-    if (is_one_of(rest.at[1], "pP")) {
+    if (char_in(rest.at[1], "pP")) {
         // General categories alone: the two engines mean different things by a script's name.
         length = (u64)(str_find(rest, S("}"), 0) + 1);
         if (length > S("\\p{Lu}").length)
             return 0;
-    } else if (!is_one_of(rest.at[1], "dDfnrt !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~")) {
+    } else if (!char_in(rest.at[1], "dDfnrt !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~")) {
         return 0;
     }
     text_append(out, str_slice(rest, 0, length));

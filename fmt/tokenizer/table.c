@@ -1,5 +1,4 @@
 #include "fmt/tokenizer/table.h"
-#include "rt/base/random.h"
 
 u64 table_slot_count(u64 entries)
 {
@@ -7,11 +6,6 @@ u64 table_slot_count(u64 entries)
     while (count < 2 * entries)
         count *= 2;
     return count;
-}
-
-u64 table_hash_word(u64 word)
-{
-    return random_next(&(Random){word});
 }
 
 bool table_create(Arena *arena, u64 entries, TokenTable *table, Error *err)
@@ -23,10 +17,7 @@ bool table_create(Arena *arena, u64 entries, TokenTable *table, Error *err)
 
 static TokenSlot *slot_for(const TokenTable *table, Str key)
 {
-    u64 hash = key.length;
-    for (u64 i = 0; i < key.length; i++)
-        hash = hash * 257 + (u8)key.at[i];
-    for (u64 i = table_hash_word(hash);; i++) {
+    for (u64 i = str_hash(key);; i++) {
         TokenSlot *slot = &table->slots[i & table->mask];
         if (!slot->key || str_equal((Str){slot->key, slot->key_length}, key))
             return slot;

@@ -17,7 +17,6 @@ typedef struct {
 
 // A power of two that leaves at least half of the slots free.
 u64 table_slot_count(u64 entries);
-u64 table_hash_word(u64 word);
 
 MUST_USE bool table_create(Arena *arena, u64 entries, TokenTable *table, Error *err);
 // Borrows `key`, and replaces an earlier id.

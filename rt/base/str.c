@@ -46,6 +46,20 @@ u64 str_partial_match(Str str, Str wanted)
     return 0;
 }
 
+bool char_in(char byte, const char *set)
+{
+    return memchr(set, byte, strlen(set));
+}
+
+// FNV-1a, with the well-mixed high half folded into the low one.
+u64 str_hash(Str str)
+{
+    u64 hash = 0xCBF29CE484222325;
+    for (u64 i = 0; i < str.length; i++)
+        hash = (hash ^ (u8)str.at[i]) * 0x100000001B3;
+    return hash ^ hash >> 32;
+}
+
 bool str_to_u64(Str digits, u64 *value)
 {
     u64 sum = 0;

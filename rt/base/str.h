@@ -20,6 +20,10 @@ bool str_ends_with(Str str, Str suffix);
 i64 str_find(Str str, Str wanted, u64 from);
 // The length of the longest end of `str` that more bytes could turn into `wanted`.
 u64 str_partial_match(Str str, Str wanted);
+// Whether `byte` is one of the characters of `set`.
+bool char_in(char byte, const char *set);
+// For hash tables; any of its bits may be used.
+u64 str_hash(Str str);
 // Decimal digits alone; false for anything else, and on overflow.
 MUST_USE bool str_to_u64(Str digits, u64 *value);
 // The result is followed by a NUL, so `.at` is a C string. For text of a bounded length.
