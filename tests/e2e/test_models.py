@@ -17,7 +17,7 @@ DEVICES = os.environ.get("NIBBLE_TEST_DEVICES", f"cpu,{GPU}").split(",")
 GPUS = [device for device in DEVICES if device != "cpu"]
 MIXTURES = [name for name in TINY_MODELS if "num_experts" in text_config(TINY_MODELS[name].config)]
 # Cuts each prompt inside an indexer block, and right after an end-of-text token.
-SPLIT_PROMPT = ("--prefill-chunk", 46)
+SPLIT_PROMPT = ("--max-prefill-length", 46)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def checkpoint(tmp_path_factory):
 
 def served_excesses(name, folder, *flags, device, env=None):
     reference = expected.load(name)
-    with serve(folder, "--context", 128, *flags, device=device, env=env) as server:
+    with serve(folder, "--max-seq-len-override", 128, *flags, device=device, env=env) as server:
         rows = scores.served_rows(partial(server.post, "/v1/completions"), reference.trace)
     errors = scores.measure(reference.trace, rows)
     print(name, device, *flags, scores.describe(errors, reference.bf16_errors))

@@ -71,7 +71,7 @@ def check_server(
     name: str, folder: Path, judgement: Judgement, slots: int, options: argparse.Namespace
 ) -> bool:
     run, started = f"{slots} experts cached", time.monotonic()
-    flags = ["--moe-cache-size", slots, "--context", 2 * len(judgement.trace.tokens)]
+    flags = ["--moe-cache-size", slots, "--max-seq-len-override", 2 * len(judgement.trace.tokens)]
     try:
         with serve(folder, *flags, *options.flags, device=options.device) as server:
             rows = scores.served_rows(partial(server.post, "/v1/completions"), judgement.trace)

@@ -72,7 +72,7 @@ def check(name: str, folder: Path, source: reference.Source, options: argparse.N
     trace = reference.greedy_trace(model, tokenizer.encode(TEXT)[: options.text_tokens], 16)
 
     slots = source.config["num_hidden_layers"] * requantise.EXPERTS // 4
-    flags = ["--context", 2048, *options.flags]
+    flags = ["--max-seq-len-override", 2048, *options.flags]
     flags += ["--moe-cache-size", slots] if "num_experts" in source.config else []
     with serve(folder, *flags, device=options.device) as server:
         rows = scores.served_rows(partial(server.post, "/v1/completions"), trace)
