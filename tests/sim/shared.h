@@ -46,7 +46,7 @@ INLINE u64 shared_records(const u8 *records, u32 bytes)
 
 INLINE u64 repeat_byte(u8 value, u32 bytes)
 {
-    return 0x0101010101010101 * value >> (64 - 8 * bytes);
+    return 0x0101010101010101u * value >> (64 - 8 * bytes);
 }
 
 INLINE bool shared_is_set(u32 address, u32 bytes)
