@@ -455,6 +455,9 @@ static void read_model(Keys keys, const Defaults *defaults, ModelConfig *config)
         read_deltanet(keys, config);
     if (defaults->experts.count > 0)
         read_experts(keys, defaults->experts, config);
+    else if (!is_hybrid(config) && json_get(keys.object, "num_experts"))
+        // A dense model re-cut into experts. No class has defaults for it, so it gives each size.
+        read_experts(keys, (ExpertsConfig){.count = 1}, config);
     if (config->family == FAMILY_QWEN4_EXP) {
         config->streams = read_size(keys, "hc_count", 4, MAX_STREAMS);
         config->stream_rank = read_size(keys, "hc_lowrank", 320, MAX_HIDDEN);

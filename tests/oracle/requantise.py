@@ -41,8 +41,7 @@ def join_experts(source: Source) -> Source:
             parts = [source.matrix(f"{prefix}.experts.{i}.{projection}") for i in range(EXPERTS)]
             divisor = EXPERTS if projection == "down_proj" else 1
             tensors[f"{prefix}.{projection}.weight"] = torch.cat(parts, axis) / divisor
-    model_type = source.config["model_type"].removesuffix("_moe")
-    return replace(source, config=source.config | {"model_type": model_type}, tensors=tensors)
+    return replace(source, tensors=tensors)
 
 
 def write_nvfp4(folder: Path, original: Path, source: Source, as_experts: bool) -> None:
@@ -55,7 +54,6 @@ def write_nvfp4(folder: Path, original: Path, source: Source, as_experts: bool) 
     if as_experts:
         arrays = cut_into_experts(arrays)
         config = config | {
-            "model_type": config["model_type"].replace("qwen3", "qwen3_moe"),
             "num_experts": EXPERTS,
             "num_experts_per_tok": EXPERTS,
             "moe_intermediate_size": config["intermediate_size"] // EXPERTS,
