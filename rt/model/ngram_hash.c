@@ -17,6 +17,7 @@ u64 ngram_hash_derive(NgramHash *hash, const ModelConfig *config, u32 ordinal,
 {
     const NgramConfig *ngram = &config->ngram;
     Random random = {ngram->seed + (u64)SEED_STEP_PER_LAYER * ordinal};
+    random_next(&random); // transformers starts at the second number.
     u64 bound = (u64)INT64_MAX / config->vocabulary / 2;
     for (u32 i = 0; i < ngram->size; i++)
         hash->multipliers[i] = (i64)(2 * (random_next(&random) % bound) + 1);
