@@ -122,35 +122,39 @@ static bool shrink(const Planner *planner, MemoryPlan *plan, Freedom freedom, Er
     }
 }
 
-// The flags that turn the plan that was asked for into one that fits.
-static const char *flags_between(Arena *arena, const MemoryPlan *asked, const MemoryPlan *fitting)
+// Those of the user's flags that must change, with their values in a plan that fits.
+static const char *changed_flags(Arena *arena, const EngineOptions *options,
+                                 const MemoryPlan *wanted, const MemoryPlan *fitting)
 {
     const char *flags = "";
-    if (fitting->context != asked->context)
+    if (options->context && fitting->context != wanted->context)
         flags = str_format(arena, " --max-seq-len-override %u", fitting->context).at;
-    if (fitting->prefill_tokens != asked->prefill_tokens)
+    if (options->prefill_tokens && fitting->prefill_tokens != wanted->prefill_tokens)
         flags = str_format(arena, "%s --max-prefill-length %u", flags, fitting->prefill_tokens).at;
-    if (fitting->cache_slots != asked->cache_slots)
+    if (options->has_cache_slots && fitting->cache_slots != wanted->cache_slots)
         flags = str_format(arena, "%s --moe-cache-size %u", flags, fitting->cache_slots).at;
     return flags;
 }
 
-static bool refuse(const Planner *planner, const MemoryPlan *asked, Error *err)
+// `tried` is what the user's flags let `wanted` shrink to.
+static bool refuse(const Planner *planner, const MemoryPlan *wanted, const MemoryPlan *tried,
+                   Error *err)
 {
     const MemoryRequest *request = planner->request;
-    MemoryPlan smallest = *asked;
+    MemoryPlan smallest = *wanted;
     if (!shrink(planner, &smallest, (Freedom){true, true, true}, err))
         return false;
     bool flags_help = fits(planner, &smallest);
-    const MemoryPlan *plan = flags_help ? asked : &smallest;
+    const MemoryPlan *plan = flags_help ? tried : &smallest;
     bool lacks_ram = plan->host_bytes > request->available_ram_bytes;
     bool is_capped = planner->budget == request->options->vram_bytes;
 
     Arena scratch = planner->scratch;
     const char *remedy = "close other programs that use the GPU, or use --device cpu";
     if (flags_help)
-        remedy =
-            str_format(&scratch, "it fits with%s", flags_between(&scratch, asked, &smallest)).at;
+        remedy = str_format(&scratch, "it fits with%s",
+                            changed_flags(&scratch, request->options, wanted, &smallest))
+                     .at;
     else if (lacks_ram)
         remedy = "free some memory, or use a smaller or more quantised checkpoint";
     else if (is_capped)
@@ -214,8 +218,9 @@ bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, E
         freedom.context ? MIN(request->model->config->context, DEFAULT_CONTEXT) : options->context;
     u32 prefill = freedom.prefill ? default_prefill_tokens(&planner) : options->prefill_tokens;
     u32 slots = freedom.slots ? UINT32_MAX : options->cache_slots;
-    *out = (MemoryPlan){context, MIN(prefill, context), MIN(slots, planner.expert_count)};
+    MemoryPlan wanted = {context, MIN(prefill, context), MIN(slots, planner.expert_count)};
+    *out = wanted;
     if (!shrink(&planner, out, freedom, err))
         return false;
-    return fits(&planner, out) || refuse(&planner, out, err);
+    return fits(&planner, out) || refuse(&planner, &wanted, out, err);
 }

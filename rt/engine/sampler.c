@@ -97,8 +97,8 @@ static bool rank(Sampler *sampler, const f32 *logits, u32 count, u32 wanted, Err
         __builtin_isfinite(sampler->ranked[0].value))
         return true;
     return fail(err, ERR_CHECKPOINT,
-                "the model's logits are NaN or infinite; download the checkpoint again, or "
-                "compare with --device cpu");
+                "the model's logits are NaN or infinite; the checkpoint may be damaged, so "
+                "download it again");
 }
 
 // Fills sampler->weights and the sums of its blocks, and returns their total.
