@@ -1,5 +1,5 @@
 // ptx/experts_prefill.h: arguments of the kernels before and after the experts' matrix products.
-// A pair is one (token, rank) of the router's choices; its place is its index once sorted by expert.
+// A pair is one (token, rank) that the router chose; its place is its index once sorted by expert.
 #pragma once
 
 #define SORT_PAIRS_THREADS 1024

@@ -47,7 +47,7 @@
     NVFP4_TO_BF16_IN_ORDER(w##r##1_, code_1, factor##r) }
 
 // Half h of group G's activations, from `x_at0` or `x_at1`. `guard` is a predicate or nothing.
-#define LOAD_TOKENS(G, h, guard) \
+#define LOAD_TOKENS(G, h, guard)                          \
     LOAD_EIGHT(0, G, h, guard) LOAD_EIGHT(1, G, h, guard) \
     LOAD_EIGHT(2, G, h, guard) LOAD_EIGHT(3, G, h, guard)
 #define LOAD_EIGHT(n, G, h, guard) \
