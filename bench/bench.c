@@ -19,23 +19,6 @@ typedef struct {
     u64 last_ns; // 0 until the prefill has given its token.
 } StepTimes;
 
-static bool check_trace(const EngineInfo *info, const char *path, const u16 *ids, u64 count,
-                        Error *err)
-{
-    u32 experts = info->expert_count / info->expert_layers;
-    for (u64 i = 0; i < count; i++) {
-        bool is_repeated = false;
-        for (u64 earlier = i - i % info->chosen_experts; earlier < i; earlier++)
-            is_repeated |= ids[earlier] == ids[i];
-        if (ids[i] >= experts || is_repeated)
-            return fail(err, ERR_INPUT,
-                        "%s: entry %lu is expert %u, but each layer chooses %u different ones "
-                        "below %u; use a trace of this model",
-                        path, i, ids[i], info->chosen_experts, experts);
-    }
-    return true;
-}
-
 static bool take_trace(Arena *keep, Bench *bench, const char *path, Str file, Error *err)
 {
     const EngineInfo *info = engine_info(bench->engine);
@@ -54,7 +37,7 @@ static bool take_trace(Arena *keep, Bench *bench, const char *path, Str file, Er
     memcpy(ids, file.at, file.length);
     memcpy(ids + count, file.at, file.length);
     bench->trace = (RoutingTrace){.ids = ids, .tokens = (u32)(file.length / token_bytes)};
-    return check_trace(info, path, ids, count, err);
+    return true;
 }
 
 static bool time_step(void *context, const TokenEvent *event)

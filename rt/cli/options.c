@@ -90,7 +90,7 @@ const Option options[OPTION_COUNT] = {
                         "The context: tokens of prompt and answer together", NULL, 2, MOST_TOKENS},
     [OPTION_PREFILL_LENGTH] = {"--max-prefill-length", ALL, VALUE_INTEGER, "N",
                                "Tokens in one prefill pass; fewer need less memory", NULL, 1,
-                               MOST_TOKENS},
+                               32768},
     [OPTION_THREADS] = {"--threads", ALL, VALUE_INTEGER, "N",
                         "CPU workers (default: one for each physical core)", NULL, 1, 1024},
     [OPTION_PTX_TARGET] = {"--ptx-target", ALL, VALUE_CHOICE, "sm_80|sm_89|sm_90|sm_120",

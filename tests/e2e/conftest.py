@@ -3,9 +3,29 @@
 import os
 
 import pytest
+from nibble_server import serve
+from scripted_model import write_scripted_model
 
 
 @pytest.fixture(params=os.environ.get("NIBBLE_TEST_DEVICES", "cpu,sim").split(","))
 def device(request):
     """Repeats a test on each device. NIBBLE_TEST_DEVICES=gpu picks the real driver."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """The folder of the model whose answers are known."""
+    return write_scripted_model(tmp_path_factory.mktemp("models") / "scripted")
+
+
+@pytest.fixture(scope="session")
+def scripted_server(scripted):
+    with serve(scripted, "--port", 0, "--threads", 1) as server:
+        yield server
+
+
+@pytest.fixture(params=["unix", "tcp"])
+def either_socket(request, scripted_server):
+    """The scripted server, reached through each kind of socket in turn."""
+    return scripted_server.over_tcp() if request.param == "tcp" else scripted_server

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -40,15 +41,23 @@ def run_nibble(*arguments, device=None, env=None, stdin=""):
 
 
 class Server:
-    def __init__(self, process, socket_path, log_path):
+    def __init__(self, process, socket_path, log_path, port=None):
         self.process = process
+        self.port = port
         self.socket_path = socket_path
         self.log_path = log_path
 
     def log(self):
         return self.log_path.read_text()
 
+    def over_tcp(self):
+        """The same server, started with --port 0, reached through the port that it logged."""
+        port = re.search(r"listening on http://127\.0\.0\.1:(\d+)", self.log())[1]
+        return Server(self.process, self.socket_path, self.log_path, int(port))
+
     def connect(self):
+        if self.port:
+            return socket.create_connection(("127.0.0.1", self.port), TIMEOUT_S)
         client = socket.socket(socket.AF_UNIX)
         client.settimeout(TIMEOUT_S)
         try:
@@ -83,15 +92,18 @@ class Server:
         assert events[-1] == b"[DONE]", events[-1]
         return [json.loads(event) for event in events[:-1]]
 
-    def wait_until_healthy(self):
+    def wait_until(self, condition):
         deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline:
             assert self.process.poll() is None, f"the server exited:\n{self.log()}"
-            with contextlib.suppress(OSError):
-                if self.request("GET", "/health")[0] == 200:
+            with contextlib.suppress(OSError, http.client.HTTPException):
+                if condition():
                     return
             time.sleep(0.02)
-        raise TimeoutError(f"the server did not become healthy:\n{self.log()}")
+        raise TimeoutError(f"waited in vain; the server's log:\n{self.log()}")
+
+    def wait_until_healthy(self):
+        self.wait_until(lambda: self.request("GET", "/health")[0] == 200)
 
     def stop(self):
         """The exit status."""
