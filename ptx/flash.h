@@ -1,7 +1,7 @@
-// ptx/flash.h: the parts that the attention kernels share. A warp holds 16 rows of queries and walks
-// over tiles of 32 keys with a running softmax. In mma fragments, a lane has rows lane / 4 (the
-// upper, 0) and lane / 4 + 8 (the lower, 1), and two neighbouring columns of every 8.
-// A slab is 16 elements of a head, and a chunk is four slabs.
+// ptx/flash.h: the parts that the attention kernels share. A warp holds 16 rows of queries and
+// walks over tiles of 32 keys with a running softmax. In mma fragments, a lane has rows lane / 4
+// (the upper, 0) and lane / 4 + 8 (the lower, 1), and two neighbouring columns of every 8. A slab
+// is 16 elements of a head, and a chunk is four slabs.
 #pragma once
 #include "ptx/attention.h"
 #include "ptx/divide.h"
@@ -50,11 +50,13 @@
     cp.async.cg.shared.global [to + TILE_BYTES + 128 * c], [value_ + 128 * c], 16, bytes_; \
 done_: }
 
-#define LOAD_MATRICES(r, at) ldmatrix.sync.aligned.m8n8.x4.shared.b16 {r##0, r##1, r##2, r##3}, [at];
-#define CLEAR_FRAGMENT(r) mov.f32 r##0, 0.0; mov.f32 r##1, 0.0; mov.f32 r##2, 0.0; mov.f32 r##3, 0.0;
+#define LOAD_MATRICES(r, at) \
+    ldmatrix.sync.aligned.m8n8.x4.shared.b16 {r##0, r##1, r##2, r##3}, [at];
+#define CLEAR_FRAGMENT(r) \
+    mov.f32 r##0, 0.0; mov.f32 r##1, 0.0; mov.f32 r##2, 0.0; mov.f32 r##3, 0.0;
 
-// score<j>_ is the fragment of keys 8 j to 8 j + 7; share<k>_ is the A operand of keys 16 k onwards.
-// A total is this lane's part of its row's sum until SUM_TOTALS.
+// score<j>_ is the fragment of keys 8 j to 8 j + 7; share<k>_ is the A operand of keys 16 k
+// onwards. A total is this lane's part of its row's sum until SUM_TOTALS.
 #define SOFTMAX_REGISTERS                                     \
     .reg .f32 score0_<4>, score1_<4>, score2_<4>, score3_<4>; \
     .reg .b32 share0_<4>, share1_<4>;                         \
@@ -110,7 +112,8 @@ done_: }
     BF16X2_FROM_F32(share##1, first##2, first##3)   \
     BF16X2_FROM_F32(share##2, second##0, second##1) \
     BF16X2_FROM_F32(share##3, second##2, second##3)
-#define SUM_TOTALS FOLD(add, total0, 1) FOLD(add, total0, 2) FOLD(add, total1, 1) FOLD(add, total1, 2)
+#define SUM_TOTALS \
+    FOLD(add, total0, 1) FOLD(add, total0, 2) FOLD(add, total1, 1) FOLD(add, total1, 2)
 
 // The output of the warp's slab i is the fragments left<i>_ and right<i>_. The kernel defines
 // EACH_SLAB(M, ...), and SLAB_SPACING: the elements from one of its slabs to the next.
@@ -202,9 +205,9 @@ written_: }
     mul.f32            sum, sum, gate;
 #define MINUS_LOG2_E 0fBFB8AA3B
 
-// Sets `source`, `norm`, `turns` and `factor` for HEAD_FACTORS and HEAD_APPLY. A token's vectors are
-// numbered as they lie in `projected`: queries, keys, values. For a key or value, `to` is where the
-// lane's first element goes in the cache.
+// Sets `source`, `norm`, `turns` and `factor` for HEAD_FACTORS and HEAD_APPLY. A token's vectors
+// are numbered as they lie in `projected`: queries, keys, values. For a key or value, `to` is where
+// the lane's first element goes in the cache.
 #define VECTOR_REGISTERS                 \
     .reg .u64  source, norm, angles, to; \
     .reg .f32  factor;                   \

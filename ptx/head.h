@@ -45,7 +45,8 @@
     mul.f32         crossed##i, crossed##i, sine_;       \
 done_: }
 
-// Reads the vector at the 64-bit address `source` of state space `space`; also multiplies by `scale`.
+// Reads the vector at the 64-bit address `source` of state space `space`; also multiplies by
+// `scale`.
 #define HEAD_APPLY(space, source, scale) {         \
     .reg .f32 squares_, inverse_;                  \
     mov.f32 squares_, 0.0;                         \

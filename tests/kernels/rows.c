@@ -1,0 +1,72 @@
+// These kernels round as the reference does, so the tolerance is zero.
+#include <criterion/criterion.h>
+
+#include "tests/support/rig.h"
+
+#define TOKENS 3
+#define ROWS_PER_TOKEN 5
+
+static void add_dequantize(Rig *rig, Weight rows, u32 rows_per_token)
+{
+    DequantizeOp op = {rows, rows_per_token, rig_output(rig, rows_per_token * rows.cols)};
+    rig_add_op(rig, (Op){OP_DEQUANTIZE, .dequantize = op});
+}
+
+static void build_formats(Rig *rig, const void *shape)
+{
+    (void)shape;
+    static const u32 cols[FORMAT_COUNT] = {
+        [FORMAT_BF16] = 77, [FORMAT_FP8] = 53, [FORMAT_MXFP8] = 96, [FORMAT_NVFP4] = 80};
+    for (u32 format = 0; format < FORMAT_COUNT; format++) {
+        Weight rows = rig_weight(rig, format, TOKENS * ROWS_PER_TOKEN, cols[format]);
+        add_dequantize(rig, rows, ROWS_PER_TOKEN);
+    }
+}
+
+// Every finite e4m3 code, under the smallest, the middle and a large e8m0 scale.
+static void build_extremes(Rig *rig, const void *shape)
+{
+    (void)shape;
+    static const u8 row_scales[TOKENS] = {0, 127, 240};
+    u8 codes[TOKENS][256];
+    u8 scales[TOKENS][256 / MXFP8_GROUP];
+    for (u32 row = 0; row < TOKENS; row++) {
+        for (u32 code = 0; code < 256; code++)
+            codes[row][code] = (code & 0x7F) == 0x7F ? 0 : (u8)code;
+        memset(scales[row], row_scales[row], sizeof scales[row]);
+    }
+    Weight rows = {FORMAT_MXFP8, TOKENS, 256, 1, rig_copy(rig, codes, sizeof codes)};
+    rows.scales = rig_copy(rig, scales, sizeof scales);
+    add_dequantize(rig, rows, 1);
+}
+
+static void build_repeat(Rig *rig, const void *shape)
+{
+    (void)shape;
+    RepeatOp op = {.in = rig_input(rig, 301), .width = 301, .copies = 4};
+    op.out = rig_output(rig, 4 * 301);
+    rig_add_op(rig, (Op){OP_REPEAT, .repeat = op});
+}
+
+static void check(const char *name, void (*build)(Rig *, const void *))
+{
+    // sm_80 has the portable conversions.
+    static const char *const targets[] = {NULL, "sm_80"};
+    for (u32 i = 0; i < COUNT_OF(targets); i++)
+        rig_check(&(RigCase){name, RIG_CUDA, targets[i], TOKENS, {TOKENS, 1}, .build = build});
+}
+
+Test(cuda_rows, dequantizes_every_format)
+{
+    check("formats", build_formats);
+}
+
+Test(cuda_rows, dequantizes_extreme_codes_and_scales)
+{
+    check("extremes", build_extremes);
+}
+
+Test(cuda_rows, repeats)
+{
+    check("repeat", build_repeat);
+}

@@ -1,0 +1,19 @@
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rt/base/os.h"
+#include "rt/cuda/cuda.h"
+
+Test(cuda_self_check, keeps_the_sm_120_kernels_on_a_card_that_decodes_right)
+{
+    setenv("NIBBLE_SIM_ARCH", "sm_120", 1); // Each test has its own process.
+    Arena arena = arena_reserve(GIB);
+    Error err = {0};
+    Backend *backend = cuda_open(&arena, (CudaOptions){.target = "sm_120"}, &err);
+    if (!backend && err.kind == ERR_USAGE)
+        cr_skip_test("this card is not sm_120");
+
+    cr_assert(backend != NULL, "%s", err.message);
+    cr_assert(strcmp(strrchr(backend->name, '('), "(sm_120)") == 0, "%s", backend->name);
+}
