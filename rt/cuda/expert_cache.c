@@ -1,6 +1,6 @@
 #include "rt/cuda/expert_cache.h"
 
-#define HALF_LIFE_TOKENS 32
+#define HALF_LIFE_TOKENS 12
 #define EMPTY_SCORE (-1.0f)
 #define HELD_SCORE F32_INFINITY
 #define NO_EXPERT UINT32_MAX
