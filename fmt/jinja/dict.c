@@ -44,6 +44,8 @@ static void grow(Run *run, Dict *dict)
     grown.entries = RUN_NEW(run, Entry, grown.capacity);
     if (grown.capacity > SMALL_CAPACITY)
         grown.slots = RUN_NEW(run, u32, 2 * (u64)grown.capacity);
+    if (!grown.entries)
+        return;
     for (u32 i = 0; i < dict->count && !run->failed; i++) {
         grown.entries[i] = dict->entries[i];
         if (grown.slots)
@@ -64,6 +66,7 @@ void dict_set(Run *run, Dict *dict, Value key, Value value)
         grow(run, dict);
     if (run->failed)
         return;
+    ASSERT(dict->entries);
     dict->entries[dict->count++] = (Entry){key, value};
     if (dict->slots)
         *slot_for(run, dict, key) = dict->count;

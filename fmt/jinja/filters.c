@@ -181,7 +181,7 @@ static Value filter_map(Run *run, const Call *call)
     const Value *fallback = dict_find(run, &call->keywords, STRING(S("default")));
     Items items = items_if_true(run, call->subject);
     Value mapped = value_sequence(run, VALUE_GENERATOR, items.count);
-    for (u64 i = 0; i < mapped.items.count; i++)
+    for (u64 i = 0; i < MIN(items.count, mapped.items.count); i++)
         mapped.items.at[i] = path
                                  ? follow_path(run, items.at[i], *path, fallback ? *fallback : NONE)
                                  : delegate(run, call, 0, false, items.at[i]);

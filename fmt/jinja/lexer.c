@@ -149,7 +149,7 @@ static void lex_escape(Parser *parser, Text *out)
 {
     static const char letters[] = "abfnrtv\\'\"";
     char letter = peek(parser, 0);
-    const char *simple = memchr(letters, letter, strlen(letters));
+    const char *simple = memchr(letters, letter, sizeof letters - 1);
     u32 character;
     if (simple || letter == '\n') {
         take(parser, 1);
