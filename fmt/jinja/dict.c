@@ -44,6 +44,7 @@ static void grow(Run *run, Dict *dict)
     grown.entries = RUN_NEW(run, Entry, grown.capacity);
     if (grown.capacity > SMALL_CAPACITY)
         grown.slots = RUN_NEW(run, u32, 2 * (u64)grown.capacity);
+    ASSERT(dict->entries || !dict->count);
     if (!grown.entries)
         return;
     for (u32 i = 0; i < dict->count && !run->failed; i++) {
