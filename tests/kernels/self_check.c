@@ -1,6 +1,5 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "rt/base/os.h"
 #include "rt/cuda/cuda.h"
@@ -15,5 +14,6 @@ Test(cuda_self_check, keeps_the_sm_120_kernels_on_a_card_that_decodes_right)
         cr_skip_test("this card is not sm_120");
 
     cr_assert(backend != NULL, "%s", err.message);
-    cr_assert(strcmp(strrchr(backend->name, '('), "(sm_120)") == 0, "%s", backend->name);
+    cr_assert(strcmp(backend->name + strlen(backend->name) - 8, "(sm_120)") == 0, "%s",
+              backend->name);
 }
