@@ -83,6 +83,7 @@ CuResult cuInit(u32 flags)
         return CU_SUCCESS;
     u64 vram_mib;
     if (flags || !read_number("NIBBLE_SIM_SEED", 0, &sim.seed) ||
+        !read_number("NIBBLE_SIM_FAILING_GRAPH", 0, &sim.failing_graph) ||
         !read_number("NIBBLE_SIM_VRAM_MIB", 8192, &vram_mib))
         return CU_INVALID_VALUE;
     sim.vram_bytes = vram_mib * MIB;

@@ -42,6 +42,7 @@ typedef struct {
     Card card;
     u64 vram_bytes;
     u64 seed;
+    u64 failing_graph;     // The graph launch, counted from 1, that loses the device; or 0.
     CuResult sticky_error; // After a trap, every call fails with it.
 } Simulator;
 
