@@ -102,4 +102,4 @@ MUST_USE bool arguments_parse(CommandId command, char *const *words, Arguments *
 
 // help.c
 void help_write_overview(Text *out);
-void help_write_command(Text *out, CommandId command);
+void help_write_command(Text *out, CommandId id);

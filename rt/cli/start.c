@@ -71,16 +71,7 @@ Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, con
     Engine *engine = engine_open(keep, scratch, &engine_options, err);
     if (meter.is_terminal)
         os_write(OS_STDERR, S(ERASE_LINE));
-    if (!engine)
-        return NULL;
-
-    const EngineInfo *info = engine_info(engine);
-    const char *cache = "";
-    if (info->cache_slots > 0)
-        cache =
-            str_format(&scratch, ", %u of %u experts cached", info->cache_slots, info->expert_count)
-                .at;
-    log_line("nibble: loaded %s on %s in %.1f s: context %u%s", info->architecture, info->device,
-             (f64)(os_monotonic_ns() - started_ns) / 1e9, info->context, cache);
+    if (engine)
+        log_line("nibble: loaded in %.1f s", (f64)(os_monotonic_ns() - started_ns) / 1e9);
     return engine;
 }

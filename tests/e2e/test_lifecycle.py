@@ -102,6 +102,18 @@ def test_a_failed_load_exits_with_1_and_removes_the_socket(model):
         assert not server.socket_path.exists()
 
 
+def test_a_lost_gpu_ends_the_request_with_an_error_and_the_server_with_1(scripted):
+    env = {"NIBBLE_SIM_FAILING_GRAPH": "20"}
+    with serve(scripted, device="sim", env=env) as server:
+        status, body = server.request("POST", "/v1/completions", {"prompt": "a", "stream": True})
+        first, *_, last = (json.loads(event) for event in body.split(b"data: ")[1:])
+        assert (status, first["choices"][0]["text"]) == (200, "z")
+        assert last["error"]["type"] == "server_error"
+        assert server.process.wait(30) == 1
+        assert last["error"]["message"] in server.log()
+        assert not server.socket_path.exists()
+
+
 def test_an_idle_server_sleeps(scripted):
     def thread_states():
         tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
