@@ -99,7 +99,8 @@ CuResult cuInit(u32 flags)
         }
     }
     return sim_refuse(CU_NO_DEVICE,
-                      "NIBBLE_SIM_ARCH is '%s'; set it to sm_80, sm_86, sm_89, sm_90 or sm_120", arch);
+                      "NIBBLE_SIM_ARCH is '%s'; set it to sm_80, sm_86, sm_89, sm_90 or sm_120",
+                      arch);
 }
 
 CuResult cuDriverGetVersion(int *version)
@@ -171,11 +172,20 @@ CuResult cuDeviceGetName(char *name, int capacity, int device)
 CuResult cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     switch (attribute) {
-    case CU_DEVICE_SM_COUNT: *value = (int)sim.card.sm_count; break;
-    case CU_DEVICE_MAJOR: *value = (int)sim.card.arch / 10; break;
-    case CU_DEVICE_MINOR: *value = (int)sim.card.arch % 10; break;
-    case CU_DEVICE_SHARED_BYTES_OPT_IN: *value = (int)sim.card.max_shared_bytes; break;
-    default: return sim_refuse(CU_INVALID_VALUE, "device attribute %d is not simulated", attribute);
+    case CU_DEVICE_SM_COUNT:
+        *value = (int)sim.card.sm_count;
+        break;
+    case CU_DEVICE_MAJOR:
+        *value = (int)sim.card.arch / 10;
+        break;
+    case CU_DEVICE_MINOR:
+        *value = (int)sim.card.arch % 10;
+        break;
+    case CU_DEVICE_SHARED_BYTES_OPT_IN:
+        *value = (int)sim.card.max_shared_bytes;
+        break;
+    default:
+        return sim_refuse(CU_INVALID_VALUE, "device attribute %d is not simulated", attribute);
     }
     return check_device(device);
 }

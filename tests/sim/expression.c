@@ -122,11 +122,16 @@ static Number apply_to_reals(Lexer *lexer, int sign, Number a, Number b)
     if (!is_real(a) || !is_real(b))
         lexer_fail(lexer, lexer->token.place, "an expression mixes integers and reals");
     switch (sign) {
-    case '+': return real(a.real + b.real);
-    case '-': return real(a.real - b.real);
-    case '*': return real(a.real * b.real);
-    case '/': return real(a.real / b.real);
-    default: lexer_fail(lexer, lexer->token.place, "this operator takes integers");
+    case '+':
+        return real(a.real + b.real);
+    case '-':
+        return real(a.real - b.real);
+    case '*':
+        return real(a.real * b.real);
+    case '/':
+        return real(a.real / b.real);
+    default:
+        lexer_fail(lexer, lexer->token.place, "this operator takes integers");
     }
 }
 
@@ -142,25 +147,43 @@ static Number apply(Lexer *lexer, int sign, Number left, Number right)
     if ((sign == '/' || sign == '%') && b == 0)
         lexer_fail(lexer, lexer->token.place, "a constant expression divides by zero");
     switch (sign) {
-    case '*': return integer(a * b, is_unsigned);
-    case '/': return integer(is_unsigned ? a / b : (u64)((__int128)(i64)a / (i64)b), is_unsigned);
-    case '%': return integer(a % b, false); // Unlike C, PTX takes both sides as unsigned.
-    case '+': return integer(a + b, is_unsigned);
-    case '-': return integer(a - b, is_unsigned);
-    case PAIR('<', '<'): return integer(a << (b & 63), left_is_unsigned);
+    case '*':
+        return integer(a * b, is_unsigned);
+    case '/':
+        return integer(is_unsigned ? a / b : (u64)((__int128)(i64)a / (i64)b), is_unsigned);
+    case '%':
+        return integer(a % b, false); // Unlike C, PTX takes both sides as unsigned.
+    case '+':
+        return integer(a + b, is_unsigned);
+    case '-':
+        return integer(a - b, is_unsigned);
+    case PAIR('<', '<'):
+        return integer(a << (b & 63), left_is_unsigned);
     case PAIR('>', '>'):
-        return integer(left_is_unsigned ? a >> (b & 63) : (u64)((i64)a >> (b & 63)), left_is_unsigned);
-    case '<': return integer(is_less, false);
-    case '>': return integer(!is_less && a != b, false);
-    case PAIR('<', '='): return integer(is_less || a == b, false);
-    case PAIR('>', '='): return integer(!is_less, false);
-    case PAIR('=', '='): return integer(a == b, false);
-    case PAIR('!', '='): return integer(a != b, false);
-    case '&': return integer(a & b, is_unsigned);
-    case '^': return integer(a ^ b, is_unsigned);
-    case '|': return integer(a | b, is_unsigned);
-    case PAIR('&', '&'): return integer(a && b, false);
-    default: return integer(a || b, false);
+        return integer(left_is_unsigned ? a >> (b & 63) : (u64)((i64)a >> (b & 63)),
+                       left_is_unsigned);
+    case '<':
+        return integer(is_less, false);
+    case '>':
+        return integer(!is_less && a != b, false);
+    case PAIR('<', '='):
+        return integer(is_less || a == b, false);
+    case PAIR('>', '='):
+        return integer(!is_less, false);
+    case PAIR('=', '='):
+        return integer(a == b, false);
+    case PAIR('!', '='):
+        return integer(a != b, false);
+    case '&':
+        return integer(a & b, is_unsigned);
+    case '^':
+        return integer(a ^ b, is_unsigned);
+    case '|':
+        return integer(a | b, is_unsigned);
+    case PAIR('&', '&'):
+        return integer(a && b, false);
+    default:
+        return integer(a || b, false);
     }
 }
 
@@ -198,6 +221,7 @@ u32 parse_count(Lexer *lexer)
     Token token = lexer->token;
     u64 count = token.kind == TOKEN_NUMBER ? need_integer(lexer, parse_literal(lexer)) : UINT64_MAX;
     if (count > 1 << 24)
-        lexer_fail(lexer, token.place, "expected a literal count, not '%.*s'", TEXT_ARG(token.text));
+        lexer_fail(lexer, token.place, "expected a literal count, not '%.*s'",
+                   TEXT_ARG(token.text));
     return (u32)count;
 }

@@ -2,7 +2,12 @@
 // source; lanes that have exited do not count.
 #include "tests/sim/machine.h"
 
-typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BUTTERFLY, SHUFFLE_INDEX } Shuffle;
+typedef enum {
+    SHUFFLE_UP,
+    SHUFFLE_DOWN,
+    SHUFFLE_BUTTERFLY,
+    SHUFFLE_INDEX
+} Shuffle;
 
 INLINE void shuffle(Warp *warp, const Instruction *in, u32 lanes, Shuffle mode)
 {
@@ -62,18 +67,18 @@ static u32 lanes_with_set_group(const Warp *warp, const Instruction *in, u32 lan
     return set;
 }
 
-#define VOTE_HANDLER(name, condition)                                                     \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                        \
-    {                                                                                     \
-        u32 truth = 0;                                                                    \
-        EACH_LANE (lane) {                                                                \
-            u32 group = words(warp, in->sources[1])[lane] & lanes;                        \
-            u32 yes = read_predicate(warp, in->sources[0]) & group;                       \
-            truth |= (u32)(condition) << lane;                                            \
-        }                                                                                 \
-        u32 set = lanes_with_set_group(warp, in, lanes);                                  \
-        write_predicate(warp, in->results[0], lanes, truth);                              \
-        mark_result(warp, in, in->results[0], lanes, set);                                \
+#define VOTE_HANDLER(name, condition)                               \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)  \
+    {                                                               \
+        u32 truth = 0;                                              \
+        EACH_LANE (lane) {                                          \
+            u32 group = words(warp, in->sources[1])[lane] & lanes;  \
+            u32 yes = read_predicate(warp, in->sources[0]) & group; \
+            truth |= (u32)(condition) << lane;                      \
+        }                                                           \
+        u32 set = lanes_with_set_group(warp, in, lanes);            \
+        write_predicate(warp, in->results[0], lanes, truth);        \
+        mark_result(warp, in, in->results[0], lanes, set);          \
     }
 
 VOTE_HANDLER(vote_all, yes == group)
@@ -92,7 +97,8 @@ static void vote_ballot(Warp *warp, const Instruction *in, u32 lanes)
 {
     u32 out[LANES];
     EACH_LANE (lane)
-        out[lane] = read_predicate(warp, in->sources[0]) & words(warp, in->sources[1])[lane] & lanes;
+        out[lane] =
+            read_predicate(warp, in->sources[0]) & words(warp, in->sources[1])[lane] & lanes;
     write_group_results(warp, in, lanes, out);
 }
 
@@ -100,7 +106,9 @@ static u32 equal_lanes(const Warp *warp, const Instruction *in, u32 lanes, u32 l
 {
     u32 equal = 0;
     EACH_LANE (other)
-        equal |= (u32)(read_lane(warp, in->sources[0], other) == read_lane(warp, in->sources[0], lane)) << other;
+        equal |=
+            (u32)(read_lane(warp, in->sources[0], other) == read_lane(warp, in->sources[0], lane))
+            << other;
     return equal & words(warp, in->sources[1])[lane] & lanes;
 }
 
@@ -127,23 +135,23 @@ static void match_all(Warp *warp, const Instruction *in, u32 lanes)
     write_group_results(warp, in, lanes, out);
 }
 
-#define REDUX_HANDLER(name, T, expression)                                    \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)            \
-    {                                                                         \
-        const T *from = values(warp, in->sources[0]);                         \
-        u32 out[LANES] = {0};                                                 \
-        for (u32 left = lanes; left;) {                                       \
+#define REDUX_HANDLER(name, T, expression)                                     \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)             \
+    {                                                                          \
+        const T *from = values(warp, in->sources[0]);                          \
+        u32 out[LANES] = {0};                                                  \
+        for (u32 left = lanes; left;) {                                        \
             u32 group = words(warp, in->sources[1])[first_lane(left)] & lanes; \
-            T a = from[first_lane(group)];                                    \
-            EACH_LANE_OF (lane, group & (group - 1)) {                        \
-                T b = from[lane];                                             \
-                a = (expression);                                             \
-            }                                                                 \
-            EACH_LANE_OF (lane, group)                                        \
-                out[lane] = (u32)a;                                           \
-            left &= ~group;                                                   \
-        }                                                                     \
-        write_group_results(warp, in, lanes, out);                            \
+            T a = from[first_lane(group)];                                     \
+            EACH_LANE_OF (lane, group & (group - 1)) {                         \
+                T b = from[lane];                                              \
+                a = (expression);                                              \
+            }                                                                  \
+            EACH_LANE_OF (lane, group)                                         \
+                out[lane] = (u32)a;                                            \
+            left &= ~group;                                                    \
+        }                                                                      \
+        write_group_results(warp, in, lanes, out);                             \
     }
 
 REDUX_HANDLER(redux_add, u32, a + b)

@@ -23,10 +23,14 @@ INLINE Truth combine(Combine how, Truth a, Truth b)
 {
     u32 both = a.set & b.set;
     switch (how) {
-    case COMBINE_AND: return (Truth){a.truth & b.truth, both | (a.set & ~a.truth) | (b.set & ~b.truth)};
-    case COMBINE_OR: return (Truth){a.truth | b.truth, both | (a.set & a.truth) | (b.set & b.truth)};
-    case COMBINE_XOR: return (Truth){a.truth ^ b.truth, both};
-    default: return a;
+    case COMBINE_AND:
+        return (Truth){a.truth & b.truth, both | (a.set & ~a.truth) | (b.set & ~b.truth)};
+    case COMBINE_OR:
+        return (Truth){a.truth | b.truth, both | (a.set & a.truth) | (b.set & b.truth)};
+    case COMBINE_XOR:
+        return (Truth){a.truth ^ b.truth, both};
+    default:
+        return a;
     }
 }
 
@@ -39,18 +43,18 @@ static void finish_setp(Warp *warp, const Instruction *in, u32 lanes, u32 truth)
         write_truth(warp, in, 1, lanes, combine(in->is.combine, (Truth){~truth, set}, other));
 }
 
-#define SETP_HANDLER(name, Cell, read)                                                   \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                       \
-    {                                                                                    \
-        const Cell *as = values(warp, in->sources[0]);                                   \
-        const Cell *bs = values(warp, in->sources[1]);                                   \
-        u32 less = 0, equal = 0, greater = 0;                                            \
-        EACH_LANE (lane) {                                                               \
-            less |= (u32)(read(as[lane]) < read(bs[lane])) << lane;                      \
-            equal |= (u32)(read(as[lane]) == read(bs[lane])) << lane;                    \
-            greater |= (u32)(read(as[lane]) > read(bs[lane])) << lane;                   \
-        }                                                                                \
-        finish_setp(warp, in, lanes, holding(in->is.comparison, less, equal, greater));  \
+#define SETP_HANDLER(name, Cell, read)                                                  \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)                      \
+    {                                                                                   \
+        const Cell *as = values(warp, in->sources[0]);                                  \
+        const Cell *bs = values(warp, in->sources[1]);                                  \
+        u32 less = 0, equal = 0, greater = 0;                                           \
+        EACH_LANE (lane) {                                                              \
+            less |= (u32)(read(as[lane]) < read(bs[lane])) << lane;                     \
+            equal |= (u32)(read(as[lane]) == read(bs[lane])) << lane;                   \
+            greater |= (u32)(read(as[lane]) > read(bs[lane])) << lane;                  \
+        }                                                                               \
+        finish_setp(warp, in, lanes, holding(in->is.comparison, less, equal, greater)); \
     }
 
 INLINE u32 holding(u32 comparison, u32 less, u32 equal, u32 greater)
@@ -72,14 +76,14 @@ SETP_HANDLER(setp_ftz, f32, flush_subnormal)
 SETP_HANDLER(setp_f16, u32, widen_f16)
 SETP_HANDLER(setp_bf16, u32, widen_bf16)
 
-#define TESTP_HANDLER(name, condition)                                    \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)        \
-    {                                                                     \
-        const f32 *as = values(warp, in->sources[0]);                     \
-        u32 truth = 0;                                                    \
-        EACH_LANE (lane)                                                  \
-            truth |= (u32)(condition(as[lane]) != 0) << lane;             \
-        write_predicate(warp, in->results[0], lanes, truth);              \
+#define TESTP_HANDLER(name, condition)                             \
+    static void name(Warp *warp, const Instruction *in, u32 lanes) \
+    {                                                              \
+        const f32 *as = values(warp, in->sources[0]);              \
+        u32 truth = 0;                                             \
+        EACH_LANE (lane)                                           \
+            truth |= (u32)(condition(as[lane]) != 0) << lane;      \
+        write_predicate(warp, in->results[0], lanes, truth);       \
     }
 
 TESTP_HANDLER(testp_finite, isfinite)
@@ -87,10 +91,10 @@ TESTP_HANDLER(testp_infinite, isinf)
 TESTP_HANDLER(testp_number, !isnan)
 TESTP_HANDLER(testp_nan, isnan)
 
-#define PREDICATE_HANDLER(name, how)                                                    \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                      \
-    {                                                                                   \
-        Truth a = read_truth(warp, in->sources[0]);                                     \
+#define PREDICATE_HANDLER(name, how)                                                        \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)                          \
+    {                                                                                       \
+        Truth a = read_truth(warp, in->sources[0]);                                         \
         write_truth(warp, in, 0, lanes, combine(how, a, read_truth(warp, in->sources[1]))); \
     }
 
@@ -99,19 +103,19 @@ PREDICATE_HANDLER(and_pred, COMBINE_AND)
 PREDICATE_HANDLER(or_pred, COMBINE_OR)
 PREDICATE_HANDLER(xor_pred, COMBINE_XOR) // Also `not`, whose absent second source is true.
 
-#define SELP_HANDLER(name, T)                                                             \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                        \
-    {                                                                                     \
-        const T *as = values(warp, in->sources[0]);                                       \
-        const T *bs = values(warp, in->sources[1]);                                       \
-        Truth first = read_truth(warp, in->sources[2]);                                   \
-        T out[LANES];                                                                     \
-        EACH_LANE (lane)                                                                  \
+#define SELP_HANDLER(name, T)                                                               \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)                          \
+    {                                                                                       \
+        const T *as = values(warp, in->sources[0]);                                         \
+        const T *bs = values(warp, in->sources[1]);                                         \
+        Truth first = read_truth(warp, in->sources[2]);                                     \
+        T out[LANES];                                                                       \
+        EACH_LANE (lane)                                                                    \
             out[lane] = bs[lane] ^ ((as[lane] ^ bs[lane]) & -(T)(first.truth >> lane & 1)); \
-        write_lanes(warp, in->results[0], lanes, out, sizeof(T));                         \
-        u32 set = (set_lanes(warp, in->sources[0]) & first.truth) |                       \
-                  (set_lanes(warp, in->sources[1]) & ~first.truth);                       \
-        mark_result(warp, in, in->results[0], lanes, set & first.set);                    \
+        write_lanes(warp, in->results[0], lanes, out, sizeof(T));                           \
+        u32 set = (set_lanes(warp, in->sources[0]) & first.truth) |                         \
+                  (set_lanes(warp, in->sources[1]) & ~first.truth);                         \
+        mark_result(warp, in, in->results[0], lanes, set &first.set);                       \
     }
 
 SELP_HANDLER(selp_u32, u32)

@@ -10,7 +10,8 @@ static void bra_uniform(Warp *warp, const Instruction *in, u32 lanes)
 {
     if (lanes != warp->running.lanes)
         trap(warp, in, first_lane(lanes), CU_LAUNCH_FAILED,
-             "divergent warp: only lanes %08x of %08x take a uniform branch", lanes, warp->running.lanes);
+             "divergent warp: only lanes %08x of %08x take a uniform branch", lanes,
+             warp->running.lanes);
     bra(warp, in, lanes);
 }
 
@@ -47,7 +48,8 @@ static void await_earlier_kernels(Warp *warp, const Instruction *in, u32 lanes)
 static void deliver_votes(Warp *warp, const Barrier *barrier)
 {
     const Instruction *in = warp->barrier;
-    bool truth = in->is.combine == COMBINE_AND ? barrier->votes == barrier->voters : barrier->votes > 0;
+    bool truth =
+        in->is.combine == COMBINE_AND ? barrier->votes == barrier->voters : barrier->votes > 0;
     if (in->is.combine)
         write_predicate(warp, in->results[0], warp->live_lanes, -(u32)truth);
     else
@@ -62,7 +64,8 @@ void barrier_try_release(Block *block, Barrier *barrier)
                            : !(block->live_warps & ~barrier->arrived);
     if (!is_complete)
         return;
-    shared_synchronize(block, barrier->arrived);
+    bool is_whole_block = !barrier->threads || barrier->threads == block->warp_count * LANES;
+    shared_synchronize(is_whole_block ? ALL_WARPS : barrier->arrived);
     EACH_LANE_OF (index, barrier->waiting)
         if (block->warps[index].barrier->result_count)
             deliver_votes(&block->warps[index], barrier);
@@ -76,14 +79,17 @@ static void arrive(Warp *warp, const Instruction *in, u32 lanes, bool waits)
     u32 id = words(warp, in->sources[0])[leader];
     u32 threads = in->source_count - votes > 1 ? words(warp, in->sources[1])[leader] : 0;
     if (id >= BARRIERS || threads % LANES)
-        trap(warp, in, leader, CU_LAUNCH_FAILED, "there is no barrier %u of %u threads", id, threads);
+        trap(warp, in, leader, CU_LAUNCH_FAILED, "there is no barrier %u of %u threads", id,
+             threads);
 
     Barrier *barrier = &warp->block->barriers[id];
     bool is_aligned = strncmp(in->name.start, "bar.", 4) == 0;
-    if (barrier->arrived && (barrier->threads != threads || (!threads && is_aligned && barrier->in != in)))
+    if (barrier->arrived &&
+        (barrier->threads != threads || (!threads && is_aligned && barrier->in != in)))
         trap(warp, in, leader, CU_LAUNCH_FAILED,
              "divergent barrier: warp %u reached barrier %u at another instruction, %.*s:%u",
-             first_lane(barrier->arrived), id, TEXT_ARG(barrier->in->place.file), barrier->in->place.line);
+             first_lane(barrier->arrived), id, TEXT_ARG(barrier->in->place.file),
+             barrier->in->place.line);
     if (barrier->arrived >> warp->index & 1)
         trap(warp, in, leader, CU_LAUNCH_FAILED, "divergent barrier: the warp arrives twice");
     barrier->in = in;

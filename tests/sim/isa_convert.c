@@ -51,11 +51,16 @@ f64 float_decode(u64 code, const Type *type)
 static f64 round_to_integer(f64 value, Rounding rounding)
 {
     switch (rounding) {
-    case ROUND_ZERO: return trunc(value);
-    case ROUND_DOWN: return floor(value);
-    case ROUND_UP: return ceil(value);
-    case ROUND_AWAY: return round(value);
-    default: return nearbyint(value);
+    case ROUND_ZERO:
+        return trunc(value);
+    case ROUND_DOWN:
+        return floor(value);
+    case ROUND_UP:
+        return ceil(value);
+    case ROUND_AWAY:
+        return round(value);
+    default:
+        return nearbyint(value);
     }
 }
 
@@ -140,7 +145,8 @@ static u64 convert(u64 source, const Modifiers *is)
 static void cvt_scalar(Warp *warp, const Instruction *in, u32 lanes)
 {
     EACH_LANE_OF (lane, lanes)
-        write_lane(warp, in->results[0], lane, convert(read_lane(warp, in->sources[0], lane), &in->is));
+        write_lane(warp, in->results[0], lane,
+                   convert(read_lane(warp, in->sources[0], lane), &in->is));
 }
 
 // From a pair, or from two values of which the first becomes the upper half.
@@ -157,13 +163,13 @@ static void cvt_pair(Warp *warp, const Instruction *in, u32 lanes)
 }
 
 // Any register may be wider than its type; a handler for one width leaves others to cvt_scalar.
-#define FREQUENT(name, Result, Source, expression)                                    \
-    LANEWISE(name##_exactly, Result, Source, u32, u32, expression)                    \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                    \
-    {                                                                                 \
-        bool fits = in->results[0].is_wide == (sizeof(Result) == 8) &&                \
-                    in->sources[0].is_wide == (sizeof(Source) == 8);                  \
-        (fits ? name##_exactly : cvt_scalar)(warp, in, lanes);                        \
+#define FREQUENT(name, Result, Source, expression)                     \
+    LANEWISE(name##_exactly, Result, Source, u32, u32, expression)     \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)     \
+    {                                                                  \
+        bool fits = in->results[0].is_wide == (sizeof(Result) == 8) && \
+                    in->sources[0].is_wide == (sizeof(Source) == 8);   \
+        (fits ? name##_exactly : cvt_scalar)(warp, in, lanes);         \
     }
 
 FREQUENT(cvt_u64_u32, u64, u32, a)
@@ -195,7 +201,8 @@ const Opcode convert_opcodes[] = {
     {"cvt.rn.bf16x2.f32", "dss", cvt_bf16x2_f32},
     {"cvt.rn.f16x2.f32", "dss", cvt_f16x2_f32},
 
-    {"cvt." ANY_ROUNDING ".?ftz.?sat." INTEGERS "|" FLOATS "." INTEGERS "|" FLOATS, "xy", cvt_scalar},
+    {"cvt." ANY_ROUNDING ".?ftz.?sat." INTEGERS "|" FLOATS "." INTEGERS "|" FLOATS, "xy",
+     cvt_scalar},
     {"cvt.rn|rz.?relu.?satfinite.f16|bf16.f32", "xy", cvt_scalar},
     {"cvt." ANY_ROUNDING ".bf16." INTEGERS "|" FLOATS "|bf16", "xy", cvt_scalar, .min_arch = 90},
     {"cvt." ANY_ROUNDING "." INTEGERS "|" FLOATS ".bf16", "xy", cvt_scalar, .min_arch = 90},

@@ -50,25 +50,25 @@ INLINE f32 finish(f32 value, u32 flags)
 }
 
 // An expression of a, b and c, under the instruction's .ftz, .sat and rounding.
-#define F32_HANDLER(name, expression)                                                          \
-    INLINE f32 name##_of(f32 a, f32 b, f32 c, u32 flags)                                       \
-    {                                                                                          \
-        a = prepare(a, flags);                                                                 \
-        b = prepare(b, flags);                                                                 \
-        c = prepare(c, flags);                                                                 \
-        (void)a, (void)b, (void)c;                                                             \
-        return finish(expression, flags);                                                      \
-    }                                                                                          \
-    LANEWISE(name##_plain, f32, f32, f32, f32, name##_of(a, b, c, 0))                          \
-    LANEWISE(name##_flagged, f32, f32, f32, f32, name##_of(a, b, c, in->is.flags))             \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)                             \
-    {                                                                                          \
-        if (in->is.rounding)                                                                   \
-            run_rounded(name##_flagged, warp, in, lanes);                                      \
-        else if (in->is.flags)                                                                 \
-            name##_flagged(warp, in, lanes);                                                   \
-        else                                                                                   \
-            name##_plain(warp, in, lanes);                                                     \
+#define F32_HANDLER(name, expression)                                              \
+    INLINE f32 name##_of(f32 a, f32 b, f32 c, u32 flags)                           \
+    {                                                                              \
+        a = prepare(a, flags);                                                     \
+        b = prepare(b, flags);                                                     \
+        c = prepare(c, flags);                                                     \
+        (void)a, (void)b, (void)c;                                                 \
+        return finish(expression, flags);                                          \
+    }                                                                              \
+    LANEWISE(name##_plain, f32, f32, f32, f32, name##_of(a, b, c, 0))              \
+    LANEWISE(name##_flagged, f32, f32, f32, f32, name##_of(a, b, c, in->is.flags)) \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)                 \
+    {                                                                              \
+        if (in->is.rounding)                                                       \
+            run_rounded(name##_flagged, warp, in, lanes);                          \
+        else if (in->is.flags)                                                     \
+            name##_flagged(warp, in, lanes);                                       \
+        else                                                                       \
+            name##_plain(warp, in, lanes);                                         \
     }
 
 F32_HANDLER(add_f32, a + b)
@@ -119,15 +119,15 @@ INLINE f32 fma_to_odd(f32 a, f32 b, f32 c)
 }
 
 // The same expression on both halves of a word; a scalar form ignores the upper one.
-#define HALF_HANDLER(name, format, expression)                                      \
-    INLINE u32 name##_##format##_of(u32 x, u32 y, u32 z)                            \
-    {                                                                               \
-        __attribute__((unused)) f32 a = widen_##format(x);                          \
-        __attribute__((unused)) f32 b = widen_##format(y);                          \
-        __attribute__((unused)) f32 c = widen_##format(z);                          \
-        return round_to_##format(expression);                                       \
-    }                                                                               \
-    WORDWISE(name##_##format, name##_##format##_of(a, b, c) |                       \
+#define HALF_HANDLER(name, format, expression)                \
+    INLINE u32 name##_##format##_of(u32 x, u32 y, u32 z)      \
+    {                                                         \
+        __attribute__((unused)) f32 a = widen_##format(x);    \
+        __attribute__((unused)) f32 b = widen_##format(y);    \
+        __attribute__((unused)) f32 c = widen_##format(z);    \
+        return round_to_##format(expression);                 \
+    }                                                         \
+    WORDWISE(name##_##format, name##_##format##_of(a, b, c) | \
                                   name##_##format##_of(a >> 16, b >> 16, c >> 16) << 16)
 #define HALF_HANDLERS(name, expression) \
     HALF_HANDLER(name, f16, expression) \

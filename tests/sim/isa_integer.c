@@ -8,17 +8,17 @@ typedef __int128 i128;
 #define IS_SIGNED(T) ((T)-1 < 1)
 
 // `Double` holds a whole product. Division by zero gives all ones, as on a GPU.
-#define INTEGER_HANDLERS(T, Double)                                                          \
-    LANEWISE(add_##T, T, T, T, T, a + b)                                                     \
-    LANEWISE(sub_##T, T, T, T, T, a - b)                                                     \
-    LANEWISE(mul_lo_##T, T, T, T, T, a * b)                                                  \
-    LANEWISE(mad_lo_##T, T, T, T, T, a * b + c)                                              \
-    LANEWISE(mul_hi_##T, T, T, T, T, (Double)a * b >> BITS(T))                               \
-    LANEWISE(mad_hi_##T, T, T, T, T, ((Double)a * b >> BITS(T)) + c)                         \
-    LANEWISE(div_##T, T, T, T, T, b ? (T)((Double)a / b) : (T)-1)                            \
-    LANEWISE(rem_##T, T, T, T, T, b ? (T)((Double)a % b) : (T)-1)                            \
-    LANEWISE(min_##T, T, T, T, T, MIN(a, b))                                                 \
-    LANEWISE(max_##T, T, T, T, T, MAX(a, b))                                                 \
+#define INTEGER_HANDLERS(T, Double)                                  \
+    LANEWISE(add_##T, T, T, T, T, a + b)                             \
+    LANEWISE(sub_##T, T, T, T, T, a - b)                             \
+    LANEWISE(mul_lo_##T, T, T, T, T, a *b)                           \
+    LANEWISE(mad_lo_##T, T, T, T, T, a *b + c)                       \
+    LANEWISE(mul_hi_##T, T, T, T, T, (Double)a *b >> BITS(T))        \
+    LANEWISE(mad_hi_##T, T, T, T, T, ((Double)a * b >> BITS(T)) + c) \
+    LANEWISE(div_##T, T, T, T, T, b ? (T)((Double)a / b) : (T)-1)    \
+    LANEWISE(rem_##T, T, T, T, T, b ? (T)((Double)a % b) : (T)-1)    \
+    LANEWISE(min_##T, T, T, T, T, MIN(a, b))                         \
+    LANEWISE(max_##T, T, T, T, T, MAX(a, b))                         \
     LANEWISE(shr_##T, T, T, u32, T, b < BITS(T) || IS_SIGNED(T) ? a >> MIN(b, BITS(T) - 1) : 0)
 
 INTEGER_HANDLERS(u16, u32)
@@ -28,23 +28,23 @@ INTEGER_HANDLERS(i32, i64)
 INTEGER_HANDLERS(u64, u128)
 INTEGER_HANDLERS(i64, i128)
 
-#define WIDENING_HANDLERS(T, Double)                       \
-    LANEWISE(mul_wide_##T, Double, T, T, T, (Double)a * b) \
-    LANEWISE(mad_wide_##T, Double, T, T, Double, (Double)a * b + c)
+#define WIDENING_HANDLERS(T, Double)                      \
+    LANEWISE(mul_wide_##T, Double, T, T, T, (Double)a *b) \
+    LANEWISE(mad_wide_##T, Double, T, T, Double, (Double)a *b + c)
 
 WIDENING_HANDLERS(u16, u32)
 WIDENING_HANDLERS(i16, i32)
 WIDENING_HANDLERS(u32, u64)
 WIDENING_HANDLERS(i32, i64)
 
-#define WIDTH_HANDLERS(T, Signed)                                \
-    LANEWISE(and_##T, T, T, T, T, a & b)                         \
-    LANEWISE(or_##T, T, T, T, T, a | b)                          \
-    LANEWISE(xor_##T, T, T, T, T, a ^ b)                         \
-    LANEWISE(not_##T, T, T, T, T, ~a)                            \
-    LANEWISE(cnot_##T, T, T, T, T, !a)                           \
-    LANEWISE(neg_##T, T, T, T, T, -a)                            \
-    LANEWISE(abs_##T, T, Signed, T, T, a < 0 ? -a : a)           \
+#define WIDTH_HANDLERS(T, Signed)                      \
+    LANEWISE(and_##T, T, T, T, T, a &b)                \
+    LANEWISE(or_##T, T, T, T, T, a | b)                \
+    LANEWISE(xor_##T, T, T, T, T, a ^ b)               \
+    LANEWISE(not_##T, T, T, T, T, ~a)                  \
+    LANEWISE(cnot_##T, T, T, T, T, !a)                 \
+    LANEWISE(neg_##T, T, T, T, T, -a)                  \
+    LANEWISE(abs_##T, T, Signed, T, T, a < 0 ? -a : a) \
     LANEWISE(shl_##T, T, T, u32, T, b < BITS(T) ? a << b : 0)
 
 WIDTH_HANDLERS(u16, i16)
@@ -200,7 +200,7 @@ const Opcode integer_opcodes[] = {
     BY_WIDTH("and", "b", "dss", and),
     BY_WIDTH("or", "b", "dss", or),
     BY_WIDTH("xor", "b", "dss", xor),
-    BY_WIDTH("not", "b", "ds", not),
+    BY_WIDTH("not", "b", "ds", not ),
     BY_WIDTH("cnot", "b", "ds", cnot),
     BY_WIDTH("neg", "s", "ds", neg),
     BY_WIDTH("abs", "s", "ds", abs),

@@ -7,7 +7,8 @@ static void require_whole_warp(Warp *warp, const Instruction *in, u32 lanes)
 {
     if (lanes != ALL_LANES)
         trap(warp, in, first_lane(lanes), CU_LAUNCH_FAILED,
-             "divergent warp: only lanes %08x are left for an instruction that needs all 32", lanes);
+             "divergent warp: only lanes %08x are left for an instruction that needs all 32",
+             lanes);
 }
 
 // Spreads each unset lane to its group of four.
@@ -44,7 +45,8 @@ typedef f32 Element(u32 word, u32 index);
 
 // B has `steps` registers and A twice as many, each with `per_word` consecutive values of k.
 // A vector holds a row of D or of B, even columns first: the order of registers d0 and d1.
-INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u32 per_word, Element *element)
+INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u32 per_word,
+                     Element *element)
 {
     require_whole_warp(warp, in, lanes);
     const Operand *a = in->sources;
@@ -57,8 +59,10 @@ INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u3
         _Alignas(32) u32 by_t[LANES];
         for (u64 t = 0; t < 4; t++)
             _mm256_store_si256((__m256i *)&by_t[8 * t],
-                               _mm256_setr_epi32((int)from[t], (int)from[8 + t], (int)from[16 + t], (int)from[24 + t],
-                                                 (int)from[4 + t], (int)from[12 + t], (int)from[20 + t], (int)from[28 + t]));
+                               _mm256_setr_epi32((int)from[t], (int)from[8 + t], (int)from[16 + t],
+                                                 (int)from[24 + t], (int)from[4 + t],
+                                                 (int)from[12 + t], (int)from[20 + t],
+                                                 (int)from[28 + t]));
         for (u32 index = 0; index < per_word; index++)
             EACH_LANE (i)
                 b_rows[step][index][i] = element(by_t[i], index);
@@ -83,7 +87,8 @@ INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u3
                     __m256 b_row = _mm256_load_ps(&b_rows[step][index][8 * t]);
 #pragma GCC unroll 8
                     for (u64 g = 0; g < 8; g++)
-                        sums[g] = _mm256_fmadd_ps(_mm256_set1_ps(a_values[4 * g + t]), b_row, sums[g]);
+                        sums[g] =
+                            _mm256_fmadd_ps(_mm256_set1_ps(a_values[4 * g + t]), b_row, sums[g]);
                 }
             }
         }

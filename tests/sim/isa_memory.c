@@ -5,7 +5,8 @@
 
 #define MAX_ACCESS_BYTES 32
 
-_Noreturn static void trap_global(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes)
+_Noreturn static void trap_global(Warp *warp, const Instruction *in, u32 lane, u64 address,
+                                  u32 bytes)
 {
     const Allocation *allocation = allocation_of(address);
     if (!allocation->bytes)
@@ -33,6 +34,34 @@ INLINE void require_awaited(Warp *warp, const Instruction *in, u32 lanes)
              "a global write before griddepcontrol.wait, while earlier kernels may still run");
 }
 
+INLINE void note_global_write(const Warp *warp, u64 address, u32 bytes)
+{
+    u32 *writers = memory_writer(address);
+    for (u32 i = 0; i < (bytes + 3) / 4; i++)
+        writers[i] = warp->block->launch_number;
+}
+
+// The lanes whose global read may come before earlier kernels have finished. The assembler is
+// free to move a .nc load above griddepcontrol.wait.
+INLINE u32 early_readers(const Warp *warp, const Instruction *in, u32 lanes)
+{
+    bool may_move = in->is.flags & HAS_NC && warp->block->launch->starts_early;
+    return may_move ? lanes : lanes & ~warp->awaited_lanes;
+}
+
+INLINE void check_early_read(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes)
+{
+    const Block *block = warp->block;
+    const u32 *writers = memory_writer(address);
+    bool is_unfinished = false;
+    for (u32 i = 0; i < (bytes + 3) / 4; i++)
+        is_unfinished |= writers[i] >= block->first_unfinished;
+    if (is_unfinished)
+        trap(warp, in, lane, CU_LAUNCH_FAILED,
+             "a read before griddepcontrol.wait, or with .nc, of what a kernel that may still be "
+             "running writes");
+}
+
 // The space that an instruction's lanes address. A generic address goes by the first lane's.
 static Space find_addresses(Warp *warp, const Instruction *in, u32 lanes, u64 addresses[LANES])
 {
@@ -57,7 +86,8 @@ INLINE u64 read_bytes(const u8 *from, u32 bytes)
     return value;
 }
 
-INLINE void load_lane(Warp *warp, const Instruction *in, u32 lane, Location from, u32 size, u32 count, bool is_plain)
+INLINE void load_lane(Warp *warp, const Instruction *in, u32 lane, Location from, u32 size,
+                      u32 count, bool is_plain)
 {
     for (u32 i = 0; i < count; i++) {
         u64 value = read_bytes(from.host + (u64)i * size, size) ^ from.inversion;
@@ -77,7 +107,10 @@ INLINE void load(Warp *warp, const Instruction *in, u32 lanes, u32 size, u32 cou
     u32 bytes = size * count;
     if (space == SPACE_GLOBAL) {
         EACH_LANE_OF (lane, lanes)
-            load_lane(warp, in, lane, locate_global(warp, in, lane, addresses[lane], bytes), size, count, is_plain);
+            load_lane(warp, in, lane, locate_global(warp, in, lane, addresses[lane], bytes), size,
+                      count, is_plain);
+        EACH_LANE_OF (lane, early_readers(warp, in, lanes))
+            check_early_read(warp, in, lane, addresses[lane], bytes);
     } else {
         EACH_LANE_OF (lane, lanes) {
             u32 address = shared_check(warp, in, lane, addresses[lane], bytes);
@@ -106,11 +139,14 @@ INLINE void store(Warp *warp, const Instruction *in, u32 lanes, u32 size, u32 co
     }
     EACH_LANE_OF (lane, lanes) {
         Location to = {0};
-        if (space == SPACE_GLOBAL)
+        if (space == SPACE_GLOBAL) {
             to = locate_global(warp, in, lane, addresses[lane], bytes);
+            note_global_write(warp, addresses[lane], bytes);
+        }
         u8 data[2 * MAX_ACCESS_BYTES];
         for (u32 i = 0; i < count; i++) {
-            u64 value = is_plain ? words(warp, elements[i])[lane] : read_lane(warp, elements[i], lane);
+            u64 value =
+                is_plain ? words(warp, elements[i])[lane] : read_lane(warp, elements[i], lane);
             value ^= to.inversion;
             memcpy(data + (u64)i * size, &value, size);
         }
@@ -119,7 +155,8 @@ INLINE void store(Warp *warp, const Instruction *in, u32 lanes, u32 size, u32 co
             if (!(in->is.flags & HAS_ORDERING))
                 shared_note_write(warp, in, lane, address, bytes, data);
             for (u32 i = 0; i < count; i++)
-                memset(&shared.is_set[address + i * size], -(int)(set_lanes(warp, elements[i]) >> lane & 1), size);
+                memset(&shared.is_set[address + i * size],
+                       -(int)(set_lanes(warp, elements[i]) >> lane & 1), size);
             to.host = &shared.data[address];
         }
         memcpy(to.host, data, bytes);
@@ -127,23 +164,23 @@ INLINE void store(Warp *warp, const Instruction *in, u32 lanes, u32 size, u32 co
 }
 
 // Compiles an access once for each frequent shape.
-#define BY_SHAPE(access, first_element)                                   \
-    do {                                                                  \
-        u32 size = in->is.type->bits / 8;                                 \
-        u32 count = in->is.vector;                                        \
-        bool is_plain = size == 4 && !(first_element).is_wide;            \
-        if (is_plain && count == 1)                                       \
-            access(warp, in, lanes, 4, 1, true);                          \
-        else if (is_plain && count == 2)                                  \
-            access(warp, in, lanes, 4, 2, true);                          \
-        else if (is_plain && count == 4)                                  \
-            access(warp, in, lanes, 4, 4, true);                          \
-        else if (size == 1 && count == 1)                                 \
-            access(warp, in, lanes, 1, 1, false);                         \
-        else if (size == 2 && count == 1)                                 \
-            access(warp, in, lanes, 2, 1, false);                         \
-        else                                                              \
-            access(warp, in, lanes, size, count, false);                  \
+#define BY_SHAPE(access, first_element)                        \
+    do {                                                       \
+        u32 size = in->is.type->bits / 8;                      \
+        u32 count = in->is.vector;                             \
+        bool is_plain = size == 4 && !(first_element).is_wide; \
+        if (is_plain && count == 1)                            \
+            access(warp, in, lanes, 4, 1, true);               \
+        else if (is_plain && count == 2)                       \
+            access(warp, in, lanes, 4, 2, true);               \
+        else if (is_plain && count == 4)                       \
+            access(warp, in, lanes, 4, 4, true);               \
+        else if (size == 1 && count == 1)                      \
+            access(warp, in, lanes, 1, 1, false);              \
+        else if (size == 2 && count == 1)                      \
+            access(warp, in, lanes, 2, 1, false);              \
+        else                                                   \
+            access(warp, in, lanes, size, count, false);       \
     } while (0)
 
 static void ld(Warp *warp, const Instruction *in, u32 lanes)
@@ -164,9 +201,11 @@ static void ld_param(Warp *warp, const Instruction *in, u32 lanes)
     u32 leader = first_lane(lanes);
     u64 offset = (u32)(read_lane(warp, in->sources[0], leader) + (u64)in->offset);
     if (offset + bytes > launch->kernel->parameter_bytes || offset % bytes)
-        trap(warp, in, leader, CU_ILLEGAL_ADDRESS, "out-of-range or misaligned parameter at byte %lu", offset);
+        trap(warp, in, leader, CU_ILLEGAL_ADDRESS,
+             "out-of-range or misaligned parameter at byte %lu", offset);
     for (u32 i = 0; i < in->result_count; i++) {
-        u64 value = extend(read_bytes(launch->parameters + offset + (u64)i * size, size), in->is.type);
+        u64 value =
+            extend(read_bytes(launch->parameters + offset + (u64)i * size, size), in->is.type);
         u64 pair = in->results[i].is_wide ? value : value << 32 | (u32)value;
         u64 out[LANES];
         EACH_LANE (lane)
@@ -193,11 +232,13 @@ static void update(Warp *warp, const Instruction *in, u32 lanes, Update *new_val
         Location at;
         if (space == SPACE_GLOBAL) {
             at = locate_global(warp, in, lane, addresses[lane], bytes);
+            note_global_write(warp, addresses[lane], bytes);
         } else {
             u32 address = shared_check(warp, in, lane, addresses[lane], bytes);
             shared_note_read(warp, in, lane, address, bytes);
             if (!shared_is_set(address, bytes))
-                trap(warp, in, lane, CU_LAUNCH_FAILED, "an atomic on shared memory that was never written");
+                trap(warp, in, lane, CU_LAUNCH_FAILED,
+                     "an atomic on shared memory that was never written");
             at = (Location){&shared.data[address]};
         }
         u64 old = extend(read_bytes(at.host, bytes) ^ at.inversion, type);
@@ -209,15 +250,15 @@ static void update(Warp *warp, const Instruction *in, u32 lanes, Update *new_val
     }
 }
 
-#define ATOMIC_HANDLER(name, expression)                               \
-    static u64 name##_value(u64 old, u64 b, u64 c, const Type *type)   \
-    {                                                                  \
-        (void)old, (void)c, (void)type;                                \
-        return expression;                                             \
-    }                                                                  \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)     \
-    {                                                                  \
-        update(warp, in, lanes, name##_value);                         \
+#define ATOMIC_HANDLER(name, expression)                             \
+    static u64 name##_value(u64 old, u64 b, u64 c, const Type *type) \
+    {                                                                \
+        (void)old, (void)c, (void)type;                              \
+        return expression;                                           \
+    }                                                                \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)   \
+    {                                                                \
+        update(warp, in, lanes, name##_value);                       \
     }
 
 static bool is_below(u64 a, u64 b, const Type *type)
@@ -253,7 +294,8 @@ static void cp_async(Warp *warp, const Instruction *in, u32 lanes)
         else if (in->source_count > 3 && !limit.is_wide)
             taken = words(warp, limit)[lane];
         if (taken > bytes)
-            trap(warp, in, lane, CU_LAUNCH_FAILED, "a source size of %u exceeds the copy's %u", taken, bytes);
+            trap(warp, in, lane, CU_LAUNCH_FAILED, "a source size of %u exceeds the copy's %u",
+                 taken, bytes);
 
         AsyncCopy copy = {.address = shared_check(warp, in, lane, addresses[lane], bytes),
                           .group = warp->committed_groups[lane],
@@ -264,8 +306,11 @@ static void cp_async(Warp *warp, const Instruction *in, u32 lanes)
             Location from = memory_locate(source, taken);
             if (!from.host || source & (bytes - 1))
                 trap_global(warp, in, lane, source, taken);
+            if (early_readers(warp, in, 1u << lane))
+                check_early_read(warp, in, lane, source, taken);
             if (taken == 16)
-                _mm_storeu_si128((__m128i *)copy.data, _mm_loadu_si128((const __m128i *)from.host) ^ _mm_set1_epi64x((i64)from.inversion));
+                _mm_storeu_si128((__m128i *)copy.data, _mm_loadu_si128((const __m128i *)from.host) ^
+                                                           _mm_set1_epi64x((i64)from.inversion));
             else
                 memory_copy((Location){copy.data}, from, taken);
         }
@@ -299,7 +344,8 @@ static void land_all_but(Warp *warp, const Instruction *in, u32 lanes, u32 newes
     u32 kept = 0;
     for (u32 i = 0; i < warp->copies.count; i++) {
         const AsyncCopy *copy = &warp->copies.items[i];
-        if (!(lanes >> copy->lane & 1) || copy->group + newest_groups >= warp->committed_groups[copy->lane])
+        if (!(lanes >> copy->lane & 1) ||
+            copy->group + newest_groups >= warp->committed_groups[copy->lane])
             warp->copies.items[kept++] = *copy;
         else if (copy->bytes == 16)
             land(warp, in, copy, 16);
@@ -326,7 +372,8 @@ static void prefetch_bulk(Warp *warp, const Instruction *in, u32 lanes)
     find_addresses(warp, in, lanes, addresses);
     EACH_LANE_OF (lane, lanes) {
         u32 bytes = words(warp, in->sources[1])[lane];
-        if (bytes && ((addresses[lane] | bytes) % 16 || !memory_locate(addresses[lane], bytes).host))
+        if (bytes &&
+            ((addresses[lane] | bytes) % 16 || !memory_locate(addresses[lane], bytes).host))
             trap_global(warp, in, lane, addresses[lane], bytes);
     }
 }
@@ -341,12 +388,13 @@ LANEWISE(create_policy, u64, u32, u32, u32, 0)
 
 #define SPACES ".?global|shared|shared::cta"
 #define SCOPES ".?cta|gpu|sys"
-#define EVICTION                                                                                 \
+#define EVICTION                                                                           \
     "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate|" \
     "L2::evict_normal|L2::evict_first|L2::evict_last|L2::cache_hint"
 #define PREFETCH "L2::64B|L2::128B|L2::256B"
 #define TYPES ".b8|u8|s8|b16|u16|s16|b32|u32|s32|f32|b64|u64|s64|f64"
-#define LD "ld" SPACES SCOPES ".?weak|volatile|relaxed|acquire.*nc|ca|cg|cs|lu|cv|" EVICTION "|" PREFETCH
+#define LD \
+    "ld" SPACES SCOPES ".?weak|volatile|relaxed|acquire.*nc|ca|cg|cs|lu|cv|" EVICTION "|" PREFETCH
 #define ST "st" SPACES SCOPES ".?weak|volatile|relaxed|release.*wb|cg|cs|wt|" EVICTION
 #define ATOMIC SPACES SCOPES ".?relaxed|acquire|release|acq_rel."
 // clang-format off
@@ -372,7 +420,8 @@ const Opcode memory_opcodes[] = {
     ATOM_AND_RED("xor.b32|b64", atom_xor),
     {"atom" ATOMIC "exch.b32|b64", "das", atom_exch, NEEDS_SET},
     {"atom" ATOMIC "cas.b32|b64", "dass", atom_cas, NEEDS_SET},
-    {"cp.async.ca|cg.shared|shared::cta.global.*L2::cache_hint|" PREFETCH, "aawz?W?", cp_async, NEEDS_SET | TRACKS_UNSET},
+    {"cp.async.ca|cg.shared|shared::cta.global.*L2::cache_hint|" PREFETCH, "aawz?W?", cp_async,
+     NEEDS_SET | TRACKS_UNSET},
     {"cp.async.commit_group", "", cp_async_commit},
     {"cp.async.wait_group", "w", cp_async_wait_group},
     {"cp.async.wait_all", "", cp_async_wait_all},

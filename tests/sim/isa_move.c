@@ -10,18 +10,18 @@ WORDWISE(pack_4x8, (a & 0xFF) | (b & 0xFF) << 8 | (c & 0xFF) << 16 | d << 24)
 LANEWISE(pack_2x32, u64, u32, u32, u32, a | (u64)b << 32)
 LANEWISE(pack_4x16, u64, u16, u16, u16, a | (u64)b << 16 | (u64)c << 32 | (u64)d << 48)
 
-#define UNPACK_HANDLER(name, T)                                        \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)     \
-    {                                                                  \
-        T whole[LANES];                                                \
-        memcpy(whole, values(warp, in->sources[0]), sizeof whole);     \
-        u32 part_bits = in->is.type->bits / in->result_count;          \
-        for (u32 part = 0; part < in->result_count; part++) {          \
-            u32 out[LANES];                                            \
-            EACH_LANE (lane)                                           \
-                out[lane] = (u32)(whole[lane] >> part * part_bits);    \
-            write_lanes(warp, in->results[part], lanes, out, 4);       \
-        }                                                              \
+#define UNPACK_HANDLER(name, T)                                     \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)  \
+    {                                                               \
+        T whole[LANES];                                             \
+        memcpy(whole, values(warp, in->sources[0]), sizeof whole);  \
+        u32 part_bits = in->is.type->bits / in->result_count;       \
+        for (u32 part = 0; part < in->result_count; part++) {       \
+            u32 out[LANES];                                         \
+            EACH_LANE (lane)                                        \
+                out[lane] = (u32)(whole[lane] >> part * part_bits); \
+            write_lanes(warp, in->results[part], lanes, out, 4);    \
+        }                                                           \
     }
 
 UNPACK_HANDLER(unpack_u32, u32)

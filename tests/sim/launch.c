@@ -23,9 +23,11 @@ enum {
 bool special_register_named(Text name, u32 *which)
 {
     static const char *const names[] = {
-        "%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y",
-        "%ctaid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z", "%laneid", "%warpid", "%lanemask_eq",
-        "%lanemask_lt", "%lanemask_le", "%lanemask_gt", "%lanemask_ge", "%dynamic_smem_size", "%nsmid",
+        "%tid.x",       "%tid.y",       "%tid.z",       "%ntid.x",      "%ntid.y",
+        "%ntid.z",      "%ctaid.x",     "%ctaid.y",     "%ctaid.z",     "%nctaid.x",
+        "%nctaid.y",    "%nctaid.z",    "%laneid",      "%warpid",      "%lanemask_eq",
+        "%lanemask_lt", "%lanemask_le", "%lanemask_gt", "%lanemask_ge", "%dynamic_smem_size",
+        "%nsmid",
     };
     for (*which = 0; *name.start == '%' && *which < COUNT_OF(names); ++*which)
         if (text_is(name, names[*which]))
@@ -53,15 +55,24 @@ static u32 special_value(const Warp *warp, u32 which, u32 lane)
         return launch->grid[which - NCTAID];
     u32 own = 1u << lane;
     switch (which) {
-    case LANE_ID: return lane;
-    case WARP_ID: return warp->index;
-    case LANES_EQ: return own;
-    case LANES_LT: return own - 1;
-    case LANES_LE: return own | (own - 1);
-    case LANES_GT: return ~(own | (own - 1));
-    case LANES_GE: return ~(own - 1);
-    case DYNAMIC_SHARED_SIZE: return launch->dynamic_shared_bytes;
-    default: return sim.card.sm_count;
+    case LANE_ID:
+        return lane;
+    case WARP_ID:
+        return warp->index;
+    case LANES_EQ:
+        return own;
+    case LANES_LT:
+        return own - 1;
+    case LANES_LE:
+        return own | (own - 1);
+    case LANES_GT:
+        return ~(own | (own - 1));
+    case LANES_GE:
+        return ~(own - 1);
+    case DYNAMIC_SHARED_SIZE:
+        return launch->dynamic_shared_bytes;
+    default:
+        return sim.card.sm_count;
     }
 }
 
@@ -168,8 +179,7 @@ static u64 common_divisor(u64 a, u64 b)
 
 static void run_grid(Block *block)
 {
-    static u64 launch_count;
-    Random random = {sim.seed << 32 ^ launch_count++};
+    Random random = {sim.seed << 32 ^ block->launch_number};
     const KernelLaunch *launch = block->launch;
     u32 thread_count = launch->block[0] * launch->block[1] * launch->block[2];
     block->warp_count = (u32)ceil_div(thread_count, LANES);
@@ -189,22 +199,32 @@ static void run_grid(Block *block)
     }
 
     if (launch->starts_early && !block->has_awaited)
-        block->trap = sim_refuse(CU_LAUNCH_FAILED,
-                                 "kernel %.*s may start early, but none of its threads runs "
-                                 "griddepcontrol.wait, so later kernels could overtake earlier ones",
-                                 TEXT_ARG(launch->kernel->name));
+        block->trap =
+            sim_refuse(CU_LAUNCH_FAILED,
+                       "kernel %.*s may start early, but none of its threads runs "
+                       "griddepcontrol.wait, so later kernels could overtake earlier ones",
+                       TEXT_ARG(launch->kernel->name));
+}
+
+static Block the_block = {.first_unfinished = 1};
+
+void launch_note_idle(void)
+{
+    the_block.first_unfinished = the_block.launch_number + 1;
 }
 
 CuResult launch_run(const KernelLaunch *launch)
 {
-    static Block block;
-    block.launch = launch;
-    block.has_awaited = false;
-    block.trap = CU_SUCCESS;
+    if (!launch->starts_early)
+        launch_note_idle();
+    the_block.launch_number++;
+    the_block.launch = launch;
+    the_block.has_awaited = false;
+    the_block.trap = CU_SUCCESS;
     const u32 callers_mxcsr = _mm_getcsr();
     _mm_setcsr(DEFAULT_MXCSR);
-    if (!setjmp(block.on_trap))
-        run_grid(&block);
+    if (!setjmp(the_block.on_trap))
+        run_grid(&the_block);
     _mm_setcsr(callers_mxcsr);
-    return block.trap;
+    return the_block.trap;
 }

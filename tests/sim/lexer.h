@@ -4,7 +4,13 @@
 
 #include "tests/sim/program.h"
 
-typedef enum { TOKEN_END, TOKEN_WORD, TOKEN_NUMBER, TOKEN_STRING, TOKEN_SIGN } TokenKind;
+typedef enum {
+    TOKEN_END,
+    TOKEN_WORD,
+    TOKEN_NUMBER,
+    TOKEN_STRING,
+    TOKEN_SIGN
+} TokenKind;
 
 typedef struct {
     TokenKind kind;
@@ -30,7 +36,12 @@ bool lexer_sees(const Lexer *lexer, const char *text);
 bool lexer_accept(Lexer *lexer, const char *text);
 void lexer_expect(Lexer *lexer, const char *text);
 
-typedef enum { NUMBER_SIGNED, NUMBER_UNSIGNED, NUMBER_F32_BITS, NUMBER_REAL } NumberKind;
+typedef enum {
+    NUMBER_SIGNED,
+    NUMBER_UNSIGNED,
+    NUMBER_F32_BITS,
+    NUMBER_REAL
+} NumberKind;
 
 typedef struct {
     NumberKind kind;

@@ -29,6 +29,8 @@ typedef struct {
 
 // Runs every block. A trap is printed, and its error returned.
 CuResult launch_run(const KernelLaunch *launch);
+// Every kernel so far has finished, even for a next one that starts early.
+void launch_note_idle(void);
 
 typedef struct {
     _Alignas(32) u32 words[LANES];
@@ -69,7 +71,7 @@ typedef struct Block Block;
 
 struct Warp {
     Row *rows;
-    u32 *set_lanes; // [row]
+    u32 *set_lanes;  // [row]
     Origin *origins; // [row]
     bool has_origins;
     Block *block;
@@ -90,9 +92,11 @@ struct Warp {
 
 struct Block {
     const KernelLaunch *launch;
+    u32 launch_number;
+    u32 first_unfinished; // Launches from this one on may still run before griddepcontrol.wait.
     u32 id[3];
     u32 warp_count;
-    u32 live_warps; // A bit for each.
+    u32 live_warps;   // A bit for each.
     bool has_awaited; // In any block so far.
     Barrier barriers[BARRIERS];
     Warp warps[MAX_WARPS];
@@ -110,7 +114,8 @@ void warp_exit(Warp *warp, u32 lanes);
 void barrier_try_release(Block *block, Barrier *barrier);
 
 PRINTF_LIKE(5, 6)
-_Noreturn void trap(Warp *warp, const Instruction *in, u32 lane, CuResult error, const char *format, ...);
+_Noreturn void trap(Warp *warp, const Instruction *in, u32 lane, CuResult error, const char *format,
+                    ...);
 _Noreturn void trap_unset(Warp *warp, const Instruction *in, Operand source, u32 lanes);
 void note_origin(Warp *warp, const Instruction *in, Operand result, u32 unset_lanes);
 
@@ -207,22 +212,22 @@ typedef f64 Cell_f64;
 
 // Defines a handler whose result, in each lane, is an expression of its sources a, b, c and d.
 // The expression is evaluated in idle lanes too, so it must be safe for any values.
-#define LANEWISE(name, Result, A, B, C, expression)                     \
-    static void name(Warp *warp, const Instruction *in, u32 lanes)      \
-    {                                                                   \
-        const Cell_##A *as = values(warp, in->sources[0]);              \
-        const Cell_##B *bs = values(warp, in->sources[1]);              \
-        const Cell_##C *cs = values(warp, in->sources[2]);              \
-        const u32 *ds = words(warp, in->sources[3]);                    \
-        Cell_##Result out[LANES];                                       \
-        EACH_LANE (lane) {                                              \
-            __attribute__((unused)) A a = (A)as[lane];                  \
-            __attribute__((unused)) B b = (B)bs[lane];                  \
-            __attribute__((unused)) C c = (C)cs[lane];                  \
-            __attribute__((unused)) u32 d = ds[lane];                   \
-            out[lane] = (Cell_##Result)(Result)(expression);            \
-        }                                                               \
-        write_lanes(warp, in->results[0], lanes, out, sizeof out[0]);   \
+#define LANEWISE(name, Result, A, B, C, expression)                   \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)    \
+    {                                                                 \
+        const Cell_##A *as = values(warp, in->sources[0]);            \
+        const Cell_##B *bs = values(warp, in->sources[1]);            \
+        const Cell_##C *cs = values(warp, in->sources[2]);            \
+        const u32 *ds = words(warp, in->sources[3]);                  \
+        Cell_##Result out[LANES];                                     \
+        EACH_LANE (lane) {                                            \
+            __attribute__((unused)) A a = (A)as[lane];                \
+            __attribute__((unused)) B b = (B)bs[lane];                \
+            __attribute__((unused)) C c = (C)cs[lane];                \
+            __attribute__((unused)) u32 d = ds[lane];                 \
+            out[lane] = (Cell_##Result)(Result)(expression);          \
+        }                                                             \
+        write_lanes(warp, in->results[0], lanes, out, sizeof out[0]); \
     }
 
 #define WORDWISE(name, expression) LANEWISE(name, u32, u32, u32, u32, expression)

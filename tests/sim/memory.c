@@ -8,6 +8,14 @@ Allocation allocations[MAX_ALLOCATIONS];
 static u32 allocation_count = 1;
 static u64 used_vram_bytes;
 
+// Zeros that cost nothing until they are written, or NULL.
+static void *reserve(u64 bytes)
+{
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
 static void *device_address(const Allocation *allocation, u64 offset)
 {
     u64 index = (u64)(allocation - allocations);
@@ -54,12 +62,12 @@ CuResult cuMemAlloc_v2(void **address, u64 bytes)
         return sim_refuse(CU_INVALID_VALUE, "cuMemAlloc of 0 bytes");
     if (bytes > sim.vram_bytes - used_vram_bytes || allocation_count == MAX_ALLOCATIONS)
         return CU_OUT_OF_MEMORY;
-    u8 *host = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (host == MAP_FAILED)
+    u8 *host = reserve(bytes);
+    u32 *writers = reserve(bytes);
+    if (!host || !writers)
         return CU_OUT_OF_MEMORY;
     used_vram_bytes = MIN(used_vram_bytes + round_up(bytes, 512), sim.vram_bytes);
-    allocations[allocation_count] = (Allocation){host, bytes, UINT64_MAX};
+    allocations[allocation_count] = (Allocation){host, bytes, UINT64_MAX, 0, writers};
     *address = device_address(&allocations[allocation_count++], 0);
     return CU_SUCCESS;
 }
@@ -72,10 +80,11 @@ CuResult cuMemHostRegister_v2(void *host, u64 bytes, u32 flags)
         return sim_refuse(CU_INVALID_VALUE, "cuMemHostRegister of nothing");
     if (overlapping_registration(host, bytes))
         return sim_refuse(CU_ALREADY_REGISTERED, "cuMemHostRegister overlaps an earlier call");
-    if (allocation_count == MAX_ALLOCATIONS)
+    u32 *writers = reserve(bytes);
+    if (!writers || allocation_count == MAX_ALLOCATIONS)
         return CU_OUT_OF_MEMORY;
     // A device address is aligned as the host address is.
-    allocations[allocation_count++] = (Allocation){host, bytes, 0, (u64)host % 4096};
+    allocations[allocation_count++] = (Allocation){host, bytes, 0, (u64)host % 4096, writers};
     return CU_SUCCESS;
 }
 

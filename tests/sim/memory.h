@@ -13,7 +13,8 @@ typedef struct {
     u64 bytes;
     // Device memory is kept inverted (all ones here), so untouched pages read as 0xFF for free.
     u64 inversion;
-    u64 start; // Within its terabyte.
+    u64 start;    // Within its terabyte.
+    u32 *writers; // For each word, the number of the last launch that wrote it.
 } Allocation;
 
 extern Allocation allocations[MAX_ALLOCATIONS];
@@ -42,6 +43,12 @@ static inline Location memory_locate(u64 address, u64 bytes)
     if (bytes > allocation->bytes || offset > allocation->bytes - bytes)
         return (Location){0};
     return (Location){allocation->host + offset, allocation->inversion};
+}
+
+static inline u32 *memory_writer(u64 address)
+{
+    const Allocation *allocation = allocation_of(address);
+    return &allocation->writers[offset_in(allocation, address) / 4];
 }
 
 // The registration that holds this host byte, or NULL.

@@ -37,8 +37,10 @@ static void write_error_log(const char *message, u32 count, const int *options, 
         snprintf(log, capacity, "%s", message);
 }
 
-// The types of `options` and `values` are the driver's. NOLINTNEXTLINE(readability-non-const-parameter)
-CuResult cuModuleLoadDataEx(CuModule *module, const void *text, u32 count, int *options, void **values)
+// The types of `options` and `values` are the driver's.
+// NOLINTNEXTLINE(readability-non-const-parameter)
+CuResult cuModuleLoadDataEx(CuModule *module, const void *text, u32 count, int *options,
+                            void **values)
 {
     ENTER_DRIVER();
     u64 bytes = strlen(text) + 1;
@@ -100,7 +102,8 @@ static const char *find_fault(const CuLaunchConfig *config, const Kernel *kernel
     if (kernel->max_threads && threads > kernel->max_threads)
         return "the block exceeds .maxntid";
     if (config->shared_bytes > kernel->max_dynamic_shared_bytes)
-        return "that is more shared memory than cuFuncSetAttribute allowed (48 KiB in all without it)";
+        return "that is more shared memory than cuFuncSetAttribute allowed (48 KiB in all without "
+               "it)";
     for (u32 i = 0; i < config->attribute_count; i++)
         if (config->attributes[i].id != CU_LAUNCH_PROGRAMMATIC_SERIALIZATION)
             return "the simulator does not know one of its attributes";
@@ -110,7 +113,10 @@ static const char *find_fault(const CuLaunchConfig *config, const Kernel *kernel
 // Arguments come one by one, or packed in a buffer that `extra` describes.
 static bool copy_arguments(const Kernel *kernel, void **arguments, void **extra, u8 *to)
 {
-    enum { BUFFER = 1, BUFFER_BYTES = 2 };
+    enum {
+        BUFFER = 1,
+        BUFFER_BYTES = 2
+    };
     if (arguments) {
         for (u32 i = 0; i < kernel->parameters.count; i++) {
             Parameter parameter = kernel->parameters.items[i];
@@ -132,7 +138,8 @@ static bool copy_arguments(const Kernel *kernel, void **arguments, void **extra,
     return true;
 }
 
-CuResult cuLaunchKernelEx(const CuLaunchConfig *config, CuFunction function, void **arguments, void **extra)
+CuResult cuLaunchKernelEx(const CuLaunchConfig *config, CuFunction function, void **arguments,
+                          void **extra)
 {
     ENTER_DRIVER();
     KernelLaunch launch = {.kernel = function,
@@ -147,11 +154,13 @@ CuResult cuLaunchKernelEx(const CuLaunchConfig *config, CuFunction function, voi
     if (!fault && !copy_arguments(function, arguments, extra, launch.parameters))
         fault = "its arguments do not fit its parameters";
     if (!fault)
-        return stream_submit(config->stream, (Work){WORK_KERNEL, launch.parameters, .launch = launch});
+        return stream_submit(config->stream,
+                             (Work){WORK_KERNEL, launch.parameters, .launch = launch});
     free(launch.parameters);
     return sim_refuse(CU_INVALID_VALUE,
                       "cannot launch %.*s with grid (%u, %u, %u), block (%u, %u, %u) and %u bytes "
                       "of dynamic shared memory: %s",
                       TEXT_ARG(function->name), launch.grid[0], launch.grid[1], launch.grid[2],
-                      launch.block[0], launch.block[1], launch.block[2], config->shared_bytes, fault);
+                      launch.block[0], launch.block[1], launch.block[2], config->shared_bytes,
+                      fault);
 }

@@ -4,7 +4,10 @@
 
 #define FAIL(parser, ...) lexer_fail(&(parser)->lexer, (parser)->lexer.token.place, __VA_ARGS__)
 
-enum { ANY_WIDTH = 0, PREDICATE_WIDTH = 1 };
+enum {
+    ANY_WIDTH = 0,
+    PREDICATE_WIDTH = 1
+};
 
 static Operand new_rows(Parser *parser, Text name, bool is_wide)
 {
@@ -127,15 +130,21 @@ static Operand parse_address(Parser *parser, Instruction *in)
 static u32 width_of(char letter, const Instruction *in)
 {
     switch (letter) {
-    case 'd': return in->is.type->bits;
-    case 's': return in->is.last_type->bits;
+    case 'd':
+        return in->is.type->bits;
+    case 's':
+        return in->is.last_type->bits;
     case 'r':
-    case 'w': return 32;
+    case 'w':
+        return 32;
     case 'R':
-    case 'W': return 64;
+    case 'W':
+        return 64;
     case 'p':
-    case 'q': return PREDICATE_WIDTH;
-    default: return ANY_WIDTH;
+    case 'q':
+        return PREDICATE_WIDTH;
+    default:
+        return ANY_WIDTH;
     }
 }
 
@@ -233,7 +242,8 @@ void parse_instruction(Parser *parser, Operand guard, Token opcode_token)
     const Opcode *opcode = opcode_find((Text){name, (u32)strlen(name)}, shape, &in.is);
     if (!opcode)
         lexer_fail(lexer, in.place,
-                   "unknown instruction '%s'; if it is valid PTX, add it to tests/sim/isa_*.c", name);
+                   "unknown instruction '%s'; if it is valid PTX, add it to tests/sim/isa_*.c",
+                   name);
     if (opcode->min_arch > parser->module->arch)
         lexer_fail(lexer, in.place, "'%s' needs sm_%u, but the module's target is sm_%u", name,
                    opcode->min_arch, parser->module->arch);

@@ -2,7 +2,11 @@
 #pragma once
 #include "tests/sim/lexer.h"
 
-typedef enum { SYMBOL_REGISTER, SYMBOL_VARIABLE, SYMBOL_LABEL } SymbolKind;
+typedef enum {
+    SYMBOL_REGISTER,
+    SYMBOL_VARIABLE,
+    SYMBOL_LABEL
+} SymbolKind;
 
 typedef struct {
     SymbolKind kind;

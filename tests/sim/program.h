@@ -67,12 +67,33 @@ enum {
     ROW_FIRST_FREE = 4,
 };
 
-typedef enum { SPACE_GENERIC, SPACE_GLOBAL, SPACE_SHARED, SPACE_PARAM } Space;
-typedef enum { ROUND_NEAREST, ROUND_ZERO, ROUND_DOWN, ROUND_UP, ROUND_AWAY } Rounding;
-typedef enum { COMBINE_NONE, COMBINE_AND, COMBINE_OR, COMBINE_XOR } Combine;
+typedef enum {
+    SPACE_GENERIC,
+    SPACE_GLOBAL,
+    SPACE_SHARED,
+    SPACE_PARAM
+} Space;
+typedef enum {
+    ROUND_NEAREST,
+    ROUND_ZERO,
+    ROUND_DOWN,
+    ROUND_UP,
+    ROUND_AWAY
+} Rounding;
+typedef enum {
+    COMBINE_NONE,
+    COMBINE_AND,
+    COMBINE_OR,
+    COMBINE_XOR
+} Combine;
 
 // A comparison is the set of outcomes for which it holds.
-enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8 };
+enum {
+    IS_LESS = 1,
+    IS_EQUAL = 2,
+    IS_GREATER = 4,
+    IS_UNORDERED = 8
+};
 
 enum {
     HAS_FTZ = 1 << 0,

@@ -25,9 +25,9 @@ static void forget_warps(u8 *records, u32 bytes, u32 warps)
     }
 }
 
-void shared_synchronize(const Block *block, u32 warps)
+void shared_synchronize(u32 warps)
 {
-    if (!(block->live_warps & ~warps)) {
+    if (warps == ALL_WARPS) {
         clear(shared.writer);
         clear(shared.reader);
         return;

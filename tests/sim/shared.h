@@ -5,6 +5,7 @@
 
 #define SHARED_SPACE_BYTES (DYNAMIC_SHARED_START + 228 * 1024)
 #define SEVERAL_WARPS 0xFF
+#define ALL_WARPS 0xFFFFFFFFu
 
 typedef struct {
     u8 data[SHARED_SPACE_BYTES];
@@ -20,11 +21,13 @@ extern SharedMemory shared;
 
 void shared_start_block(const KernelLaunch *launch);
 // These warps (a bit for each) have met, so nothing that they did can race any more.
-void shared_synchronize(const Block *block, u32 warps);
+void shared_synchronize(u32 warps);
 
-_Noreturn void shared_trap_address(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes);
+_Noreturn void shared_trap_address(Warp *warp, const Instruction *in, u32 lane, u64 address,
+                                   u32 bytes);
 void shared_note_mixed_read(Warp *warp, const Instruction *in, u32 lane, u32 address, u32 bytes);
-void shared_note_mixed_write(Warp *warp, const Instruction *in, u32 lane, u32 address, u32 bytes, const u8 *data);
+void shared_note_mixed_write(Warp *warp, const Instruction *in, u32 lane, u32 address, u32 bytes,
+                             const u8 *data);
 
 INLINE u32 shared_check(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes)
 {
@@ -77,7 +80,8 @@ INLINE void shared_note_read(Warp *warp, const Instruction *in, u32 lane, u32 ad
 }
 
 // Traps if the write races with another warp's access.
-INLINE void shared_note_write(Warp *warp, const Instruction *in, u32 lane, u32 address, u32 bytes, const u8 *data)
+INLINE void shared_note_write(Warp *warp, const Instruction *in, u32 lane, u32 address, u32 bytes,
+                              const u8 *data)
 {
     u32 step = MIN(bytes, 8);
     u64 own = repeat_byte((u8)(warp->index + 1), step);

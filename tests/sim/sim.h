@@ -71,7 +71,7 @@ __attribute__((returns_nonnull)) void *sim_grow(void *items, u32 count, u32 *cap
         u32 capacity; \
     }
 // The address of a new last item.
-#define APPEND(list)                                                                       \
-    ((list).items =                                                                        \
+#define APPEND(list)                                                                      \
+    ((list).items =                                                                       \
          sim_grow((list).items, (list).count, &(list).capacity, sizeof((list).items[0])), \
      &(list).items[(list).count++])

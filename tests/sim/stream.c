@@ -72,7 +72,8 @@ static void run_work(const Work *work)
         memory_copy(work->copy.to, work->copy.from, work->copy.bytes);
         break;
     case WORK_FILL:
-        memset(work->copy.to.host, work->copy.value ^ (u8)work->copy.to.inversion, work->copy.bytes);
+        memset(work->copy.to.host, work->copy.value ^ (u8)work->copy.to.inversion,
+               work->copy.bytes);
         break;
     case WORK_WAIT:
         run_until(work->wait.stream, work->wait.position);
@@ -82,23 +83,29 @@ static void run_work(const Work *work)
         work->stamp->milliseconds = (f64)now.tv_sec * 1e3 + (f64)now.tv_nsec * 1e-6;
         break;
     case WORK_GRAPH:
+        launch_note_idle();
         for (u32 i = 0; i < work->graph->nodes.count && !sim.sticky_error; i++)
             run_work(&work->graph->nodes.items[i]);
         break;
     }
+    if (work->kind != WORK_KERNEL)
+        launch_note_idle();
 }
 
 static CuResult run_until(CuStream stream, u64 position)
 {
     while (stream->finished < position && !sim.sticky_error) {
-        Work work = stream->queue.items[stream->queue.count - (stream->submitted - stream->finished)];
+        Work work =
+            stream->queue.items[stream->queue.count - (stream->submitted - stream->finished)];
         run_work(&work);
         free(work.owned);
         stream->finished++;
     }
+    launch_note_idle();
     u32 left = (u32)(stream->submitted - stream->finished);
     if (left < stream->queue.count / 2) {
-        memmove(stream->queue.items, stream->queue.items + stream->queue.count - left, left * sizeof(Work));
+        memmove(stream->queue.items, stream->queue.items + stream->queue.count - left,
+                left * sizeof(Work));
         stream->queue.count = left;
     }
     return sim.sticky_error;
@@ -123,7 +130,8 @@ CuResult cuStreamSynchronize(CuStream stream)
     ENTER_DRIVER();
     if (stream_is_capturing(stream)) {
         stream->capture->is_spoilt = true;
-        return sim_refuse(CU_CAPTURE_UNSUPPORTED, "a stream is synchronised while it captures a graph");
+        return sim_refuse(CU_CAPTURE_UNSUPPORTED,
+                          "a stream is synchronised while it captures a graph");
     }
     CuResult refusal = refuse_during_capture("a stream is synchronised");
     return refusal ? refusal : stream_finish(stream);
@@ -176,7 +184,8 @@ CuResult cuEventSynchronize(CuEvent event)
 {
     ENTER_DRIVER();
     if (event->capture)
-        return sim_refuse(CU_CAPTURED_EVENT, "cuEventSynchronize of an event recorded in a capture");
+        return sim_refuse(CU_CAPTURED_EVENT,
+                          "cuEventSynchronize of an event recorded in a capture");
     CuResult refusal = refuse_during_capture("cuEventSynchronize");
     return refusal || !event->stream ? refusal : run_until(event->stream, event->position);
 }
@@ -198,7 +207,9 @@ CuResult cuEventElapsedTime(f32 *milliseconds, CuEvent start, CuEvent end)
 CuResult cuStreamBeginCapture_v2(CuStream stream, int mode)
 {
     ENTER_DRIVER();
-    enum { RELAXED = 2 };
+    enum {
+        RELAXED = 2
+    };
     if (!stream || stream_is_capturing(stream))
         return sim_refuse(CU_ILLEGAL_STATE, "this stream cannot begin a capture");
     stream->capture = ALLOCATE(struct CuGraph, 1);

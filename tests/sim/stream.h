@@ -4,7 +4,14 @@
 #include "tests/sim/machine.h"
 #include "tests/sim/memory.h"
 
-typedef enum { WORK_KERNEL, WORK_COPY, WORK_FILL, WORK_WAIT, WORK_STAMP, WORK_GRAPH } WorkKind;
+typedef enum {
+    WORK_KERNEL,
+    WORK_COPY,
+    WORK_FILL,
+    WORK_WAIT,
+    WORK_STAMP,
+    WORK_GRAPH
+} WorkKind;
 
 typedef struct {
     WorkKind kind;

@@ -38,7 +38,9 @@ void trap_unset(Warp *warp, const Instruction *in, Operand source, u32 lanes)
     if (origin.row != ROW_TRUE)
         snprintf(what, sizeof what, "the unset register '%.*s'", TEXT_ARG(names[origin.row]));
     else if (*origin.in->name.start == 'l' || *origin.in->name.start == 'a')
-        snprintf(what, sizeof what, "shared memory that was never written with a set value, or that a cp.async has yet to fill");
+        snprintf(what, sizeof what,
+                 "shared memory that was never written with a set value, or that a cp.async has "
+                 "yet to fill");
     trap(warp, in, first_lane(lanes), CU_LAUNCH_FAILED,
          "'%.*s' has no value: %.*s at %.*s:%u read %s", TEXT_ARG(names[source.row]),
          TEXT_ARG(origin.in->name), TEXT_ARG(origin.in->place.file), origin.in->place.line, what);
