@@ -1,0 +1,1 @@
+"""The bundled toy model, and the script that trains it."""
