@@ -23,6 +23,14 @@ static bool read_config(Arena scratch, const char *folder, ModelConfig *config, 
     return config_parse(scratch, text, config, err) || fail_within(err, "%s", path);
 }
 
+static void log_fallback(Str reason)
+{
+    Str taken_advice = S("; use --device cpu");
+    if (str_ends_with(reason, taken_advice))
+        reason.length -= taken_advice.length;
+    log_line("nibble: running on the CPU: %.*s", STR_ARG(reason));
+}
+
 // Sets request->backend.
 static bool choose_device(Arena *keep, Arena scratch, Workers *workers, MemoryRequest *request,
                           MemoryPlan *plan, Error *err)
@@ -36,7 +44,7 @@ static bool choose_device(Arena *keep, Arena scratch, Workers *workers, MemoryRe
         bool is_mendable = err->kind == ERR_USAGE || (request->backend && err->kind == ERR_MEMORY);
         if (options->device == DEVICE_CUDA || is_mendable)
             return false;
-        log_line("nibble: running on the CPU: %s", err->message);
+        log_fallback(str_from_c(err->message));
         *err = (Error){0};
     }
     request->backend = cpu_open(keep, workers, vector_best());

@@ -94,7 +94,7 @@ void reference_deltanet_head(const DeltaNetOp *op, TokenPlace token, u32 head, c
     f32 *v = NEW(&scratch, f32, dim);
     convolve(v, conv, token.index, projected, 2 * op->key_heads * op->key_dim + offset, dim);
 
-    u64 key_head = head / (op->value_heads / op->key_heads);
+    u64 key_head = head * op->key_heads / op->value_heads;
     DeltaStep step = {
         .state = op->state + (u64)offset * op->key_dim,
         .key_dim = op->key_dim,
