@@ -32,9 +32,14 @@ static Str rest_from(const Feed *feed, u64 at)
     return str_slice(feed->text, at, feed->text.length);
 }
 
+static bool is_space(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
 static u64 skip_space(const Feed *feed, u64 at)
 {
-    while (at < feed->text.length && memchr(" \t\r\n", feed->text.at[at], 4))
+    while (at < feed->text.length && is_space(feed->text.at[at]))
         at++;
     return at;
 }

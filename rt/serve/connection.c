@@ -9,7 +9,8 @@
 #define MAX_SHOWN_PATH_BYTES 200
 
 #define SECOND_NS ((u64)1000000000)
-#define READ_TIMEOUT_S 30 // For a whole head, and between pieces of a body.
+#define READ_TIMEOUT_S 30               // For a whole head, and between pieces of a body.
+#define MIN_BODY_BYTES_PER_S (16 * KIB) // On average, or a trickle could hold an exchange for ever.
 #define WRITE_TIMEOUT_S 60
 #define KEEP_ALIVE_S 5
 #define DRAIN_TIMEOUT_S 5
@@ -232,6 +233,9 @@ static bool on_body(Connection *connection, Str piece, Refusal *refusal)
     if (connection->exchange)
         text_append(&connection->exchange->body, piece);
     allow_seconds(connection, READ_TIMEOUT_S);
+    u64 earned_s = READ_TIMEOUT_S + connection->body_bytes / MIN_BODY_BYTES_PER_S;
+    connection->deadline_ns =
+        MIN(connection->deadline_ns, connection->since_ns + earned_s * SECOND_NS);
     return true;
 }
 
@@ -369,7 +373,7 @@ void connection_time_out(Connection *connection)
         send_in_stream(connection, str_from_c(connection->route->dialect->keep_alive), false);
     } else {
         Refusal refusal;
-        refusal_set(&refusal, 408, "the request stalled for %d s; send it again", READ_TIMEOUT_S);
+        refusal_set(&refusal, 408, "the request arrived too slowly; send it again");
         send_refusal(connection, &refusal);
     }
     connection_advance(connection, false);
