@@ -167,7 +167,8 @@ class Pass:
             mask = self.sparse_mask(f"{prefix}indexer.", x, self.budget)
         elif x.requires_grad:
             self.distil(f"{prefix}indexer.", x.detach(), q.detach(), k.detach())
-        out = F.scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v)), mask)
+        q, k, v = (heads.transpose(1, 2) for heads in (q, k, v))
+        out = F.scaled_dot_product_attention(q, k, v, mask)
         return self.linear(f"{prefix}o_proj", (out.transpose(1, 2) * gate.sigmoid()).flatten(2))
 
     def block_scores(self, prefix: str, x: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
