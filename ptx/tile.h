@@ -10,6 +10,7 @@
 //
 // $FORMAT_SET has a bit for each format that the kernel can meet; `format` is the warp's own.
 #pragma once
+#include "ptx/divide.h"
 #include "ptx/gemv.h"
 #include "ptx/shared_sum.h"
 #include "ptx/weights.h"
@@ -53,7 +54,7 @@ absent_: }
     shr.u32    steps_, steps_, 2;                                \
     add.u32    each_, steps_, shares;                            \
     sub.u32    each_, each_, 1;                                  \
-    div.u32    each_, each_, shares;                             \
+    DIVIDE(each_, each_, shares)                                 \
     mul.lo.u32 first_step, each_, share;                         \
     sub.s32    steps_left, steps_, first_step;                   \
     min.s32    steps_left, steps_left, each_;                    \

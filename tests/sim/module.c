@@ -43,6 +43,9 @@ CuResult cuModuleLoadDataEx(CuModule *module, const void *text, u32 count, int *
                             void **values)
 {
     ENTER_DRIVER();
+    const char *start = (const char *)text + strspn(text, " \t\n");
+    if (strncmp(start, ".version", strlen(".version")) != 0)
+        return sim_refuse(CU_INVALID_PTX, "a driver takes text for PTX only if .version is first");
     u64 bytes = strlen(text) + 1;
     *module = ALLOCATE(Module, 1);
     (*module)->text = memcpy(sim_allocate(bytes), text, bytes);
