@@ -165,8 +165,8 @@ INLINE void load_matrices(Warp *warp, const Instruction *in, u32 lanes, bool tra
 {
     require_whole_warp(warp, in, lanes);
     require_set(warp, in, in->sources[0], ALL_LANES >> (LANES - 8 * in->result_count));
-    Tile data[4];
-    Tile set[4];
+    Tile data[4] = {0};
+    Tile set[4] = {0};
     for (u32 lane = 0; lane < 8u * in->result_count; lane++) {
         u64 address = read_lane(warp, in->sources[0], lane) + (u64)in->offset;
         address = in->is.space == SPACE_SHARED ? (u32)address : address - SHARED_WINDOW;
