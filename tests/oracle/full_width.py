@@ -1,10 +1,11 @@
 """Checks nibble against transformers on four layers of each large model at its real width.
 
 Kernels are specialised by shape, so the tiny models do not exercise the ones that the large
-models run. Needs PyTorch, and 55 GB on the GPU: python -m tests.oracle.full_width
+models run. Needs PyTorch, and an 80 GB GPU: python -m tests.oracle.full_width
 """
 
 import argparse
+import gc
 import sys
 import tempfile
 import time
@@ -90,6 +91,7 @@ def check_model(name: str, folder: Path, options: argparse.Namespace) -> bool:
     write_checkpoint(folder, recipe)
     written = time.monotonic()
     judgement = run_transformers(folder, options)
+    gc.collect()
     torch.cuda.empty_cache()
     print(f"{name}: written in {written - started:.0f} s,", end=" ")
     print(f"run by transformers in {time.monotonic() - written:.0f} s", flush=True)

@@ -46,6 +46,9 @@ def served_answers(socket_path: Path, max_tokens: int) -> list[Any]:
                 messages=[{"role": "user", "content": question}],
                 temperature=0,
                 max_tokens=max_tokens,
+                # Encoding the text again need not give the tokens that were generated.
+                logprobs=True,
+                extra_body={"return_tokens_as_token_ids": True},
             )
             for question in QUESTIONS
         ]
@@ -55,8 +58,11 @@ def shortfalls(model: reference.Model, tokenizer: Any, question: str, reply: Any
     """For each token of an answer, how much likelier transformers finds its own first choice."""
     prompt, choice = chat_prompt(tokenizer, question), reply.choices[0]
     assert reply.usage.prompt_tokens == len(prompt), "the chat prompt is not that of transformers"
-    answer = tokenizer.encode(choice.message.content, add_special_tokens=False)
-    answer += [tokenizer.eos_token_id] if choice.finish_reason == "stop" else []
+    answer = [scores.token_id(step.token) for step in choice.logprobs.content]
+    text = tokenizer.decode(answer, skip_special_tokens=True)
+    assert choice.message.content.strip() == text.strip(), "the text is not that of its tokens"
+    if choice.finish_reason == "stop" and tokenizer.eos_token_id not in answer:
+        answer.append(tokenizer.eos_token_id)
     rows = reference.forced_rows(model, prompt + answer)[len(prompt) - 1 :]
     return [max(row.values()) - row[token] for row, token in zip(rows, answer, strict=True)]
 
