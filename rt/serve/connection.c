@@ -93,7 +93,7 @@ static void write_head(Connection *connection, Text *out, u32 status)
     connection->will_close |= !head->keep_alive || connection->pool->status.stopping;
     http_write_status(out, status);
     text_format(out, "Connection: %s\r\n", connection->will_close ? "close" : "keep-alive");
-    if (status == 405)
+    if (status == 405 && connection->route)
         text_format(out, "Allow: %s\r\n", connection->route->method);
     if (status == 503)
         text_append(out, S("Retry-After: 1\r\n"));

@@ -21,10 +21,10 @@ typedef struct {
     const char *output;
     const char *expected; // "reasoning|content|" and then "name arguments|" for each call.
     Finish finish;        // FINISH_LENGTH leaves out the end token.
-    const char *stop;
     bool in_reasoning;
     bool without_tools;
     bool single_call;
+    const char *stop;
 } Script;
 
 typedef struct {
@@ -111,12 +111,12 @@ Test(answer, keeps_characters_whole_and_stops_before_a_stop_string)
     const Script scripts[] = {
         {"\n caf\u00e9 \U0001F600\n\n", "|\n caf\u00e9 \U0001F600\n\n|", FINISH_END_TOKEN},
         {"a\xFFz\xE2\x82", "|a" REPLACEMENT "z" REPLACEMENT "|", FINISH_LENGTH},
-        {"one \u20ac two", "|one|", FINISH_STOP_STRING, " \u20ac"},
-        {"\u20ad \u20ac", "|\u20ad |", FINISH_STOP_STRING, "\u20ac"},
-        {"aaab aaaab", "|aaab |", FINISH_STOP_STRING, "aaaab"},
-        {"aaaaab", "|a|", FINISH_STOP_STRING, "aaaab"},
-        {"ends in EN", "|ends in EN|", FINISH_END_TOKEN, "END"},
-        {"held\n\nEND", "|held\n\n|", FINISH_STOP_STRING, "END"},
+        {"one \u20ac two", "|one|", FINISH_STOP_STRING, .stop = " \u20ac"},
+        {"\u20ad \u20ac", "|\u20ad |", FINISH_STOP_STRING, .stop = "\u20ac"},
+        {"aaab aaaab", "|aaab |", FINISH_STOP_STRING, .stop = "aaaab"},
+        {"aaaaab", "|a|", FINISH_STOP_STRING, .stop = "aaaab"},
+        {"ends in EN", "|ends in EN|", FINISH_END_TOKEN, .stop = "END"},
+        {"held\n\nEND", "|held\n\n|", FINISH_STOP_STRING, .stop = "END"},
     };
     check(scripts, COUNT_OF(scripts));
 }
