@@ -1,7 +1,5 @@
 #include "fmt/safetensors.h"
 
-#include "fmt/json.h"
-
 #define MAX_HEADER_BYTES 100000000
 #define REMEDY "; download it again"
 
@@ -77,7 +75,7 @@ static bool parse_dtype(const Json *value, Dtype *dtype, Error *err)
     return fail(err, ERR_CHECKPOINT, "its dtype \"%.*s\" is unknown" REMEDY, STR_ARG(value->text));
 }
 
-static bool parse_shape(const Json *shape, TensorInfo *info, Error *err)
+bool safetensors_parse_shape(const Json *shape, TensorInfo *info, Error *err)
 {
     if (!shape || shape->kind != JSON_ARRAY)
         return fail(err, ERR_CHECKPOINT, "it has no shape" REMEDY);
@@ -105,7 +103,7 @@ static bool parse_shape(const Json *shape, TensorInfo *info, Error *err)
 static bool parse_entry(const Json *entry, TensorInfo *info, Error *err)
 {
     if (!parse_dtype(json_get(entry, "dtype"), &info->dtype, err) ||
-        !parse_shape(json_get(entry, "shape"), info, err))
+        !safetensors_parse_shape(json_get(entry, "shape"), info, err))
         return false;
     const Json *range = json_get(entry, "data_offsets");
     u64 end;
@@ -188,6 +186,7 @@ bool safetensors_parse(Arena *keep, Arena scratch, Str start, u64 file_bytes, Sh
         }
         ShardTensor *tensor = &out->tensors[out->count++];
         tensor->name = member->key;
+        tensor->shape = json_get(&member->value, "shape");
         if (!parse_entry(&member->value, &tensor->info, err))
             return fail_within(err, "tensor %.*s", STR_ARG(member->key));
     }

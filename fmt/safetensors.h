@@ -1,6 +1,6 @@
 // fmt/safetensors.h: where each tensor lies in a shard. Reads no weights.
 #pragma once
-#include "rt/base/str.h"
+#include "fmt/json.h"
 
 #define SAFETENSORS_LENGTH_BYTES 8
 #define SHAPE_KEPT_DIMS 3
@@ -46,12 +46,16 @@ typedef struct {
 typedef struct {
     Str name;
     TensorInfo info;
+    const Json *shape; // Every dimension.
 } ShardTensor;
 
 typedef struct {
     ShardTensor *tensors; // In file order. A repeated name is left to the caller.
     u32 count;
 } ShardHeader;
+
+// Fills in the rank, dimensions and sizes of a tensor whose dtype is set.
+MUST_USE bool safetensors_parse_shape(const Json *shape, TensorInfo *info, Error *err);
 
 // Where the data starts, from a file's first SAFETENSORS_LENGTH_BYTES bytes or all that it has.
 MUST_USE bool safetensors_data_offset(Str start, u64 file_bytes, u64 *offset, Error *err);

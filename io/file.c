@@ -97,6 +97,30 @@ bool file_read_all(Arena *arena, const char *path, Str *out, Error *err)
     return file_read_start(arena, path, UINT64_MAX, out, &file_bytes, err);
 }
 
+bool file_size(const char *path, u64 *bytes, Error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return fail_to_read(path, errno, err);
+    *bytes = (u64)status.st_size;
+    return true;
+}
+
+bool file_read_at(const char *path, u64 offset, void *into, u64 bytes, Error *err)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return fail_to_read(path, errno, err);
+    u64 done = 0;
+    ssize_t got = 0;
+    while (done < bytes &&
+           (got = pread(file, (u8 *)into + done, bytes - done, (off_t)(offset + done))) > 0)
+        done += (u64)got;
+    int cause = got < 0 ? errno : ENODATA;
+    close(file);
+    return done == bytes || fail_to_read(path, cause, err);
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(((const Str *)a)->at, ((const Str *)b)->at);

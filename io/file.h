@@ -13,6 +13,10 @@ MUST_USE bool file_read_all(Arena *arena, const char *path, Str *out, Error *err
 MUST_USE bool file_read_start(Arena *arena, const char *path, u64 limit, Str *out, u64 *file_bytes,
                               Error *err);
 
+MUST_USE bool file_size(const char *path, u64 *bytes, Error *err);
+// Exactly these bytes of a file.
+MUST_USE bool file_read_at(const char *path, u64 offset, void *into, u64 bytes, Error *err);
+
 typedef struct {
     Str *names; // Sorted, each followed by a NUL, and without those that start with a dot.
     u32 count;

@@ -23,6 +23,7 @@ struct Reader {
     u32 ring_depth;
     const char *const *paths;
     int *files;
+    u64 *joins; // Where each file goes on in the next one, or 0.
     u32 file_count;
 };
 
@@ -54,6 +55,7 @@ Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u3
         .ring_depth = MAX(CHUNKS_IN_FLIGHT / lane_count, MIN_RING_DEPTH),
         .paths = paths,
         .files = NEW(arena, int, count),
+        .joins = NEW(arena, u64, count),
     };
     for (u32 i = 0; i < count; i++) {
         int file = paths[i] ? open(paths[i], O_RDONLY | O_CLOEXEC | O_DIRECT) : -1;
@@ -72,6 +74,12 @@ Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u3
         lane->has_ring = io_uring_queue_init(reader->ring_depth, &lane->ring, 0) == 0;
     }
     return reader;
+}
+
+void reader_join(Reader *reader, u32 file, u64 bytes)
+{
+    ASSERT(file + 1 < reader->file_count && bytes % READ_ALIGNMENT == 0);
+    reader->joins[file] = bytes;
 }
 
 void reader_close(Reader *reader)
@@ -194,23 +202,34 @@ static void run_lane(void *context, u32 task, u32 worker)
     }
 }
 
+static FileSpan cut_chunk(const Reader *reader, FileSpan *rest)
+{
+    while (reader->joins[rest->file] && rest->offset >= reader->joins[rest->file])
+        rest->offset -= reader->joins[rest->file++];
+    u64 bytes = MIN(rest->bytes, CHUNK_BYTES - rest->at % CHUNK_BYTES);
+    if (reader->joins[rest->file])
+        bytes = MIN(bytes, reader->joins[rest->file] - rest->offset);
+    FileSpan chunk = {rest->file, rest->offset, bytes, rest->at};
+    *rest = (FileSpan){rest->file, rest->offset + bytes, rest->bytes - bytes, rest->at + bytes};
+    return chunk;
+}
+
 bool reader_read(Reader *reader, Arena scratch, const FileSpan *spans, u64 count, u8 *buffer,
                  ReadWatcher watcher, Error *err)
 {
     u64 capacity = 0;
-    for (u64 i = 0; i < count; i++)
-        capacity += spans[i].bytes / CHUNK_BYTES + 2;
+    for (u64 i = 0; i < count; i++) {
+        for (FileSpan rest = spans[i]; rest.bytes > 0; cut_chunk(reader, &rest))
+            capacity++;
+    }
     Batch batch = {.reader = reader, .buffer = buffer, .err = err, .watcher = watcher};
     batch.chunks = TRY_NEW(&scratch, Chunk, capacity, err);
     if (!batch.chunks)
         return false;
 
     for (u64 i = 0; i < count; i++) {
-        for (FileSpan rest = spans[i]; rest.bytes > 0;) {
-            u64 bytes = MIN(rest.bytes, CHUNK_BYTES - rest.at % CHUNK_BYTES);
-            batch.chunks[batch.count++].span = (FileSpan){rest.file, rest.offset, bytes, rest.at};
-            rest = (FileSpan){rest.file, rest.offset + bytes, rest.bytes - bytes, rest.at + bytes};
-        }
+        for (FileSpan rest = spans[i]; rest.bytes > 0;)
+            batch.chunks[batch.count++].span = cut_chunk(reader, &rest);
     }
     if (batch.count > 0)
         workers_run(reader->workers, workers_count(reader->workers), run_lane, &batch);

@@ -26,6 +26,8 @@ typedef struct Reader Reader;
 // Borrows the paths. A NULL one is never read.
 MUST_USE Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u32 count,
                              Error *err);
+// Makes what lies past that file's `bytes`, a multiple of READ_ALIGNMENT, come from the next file.
+void reader_join(Reader *reader, u32 file, u64 bytes);
 // `buffer` is aligned, and the spans ascend in it. Its pages are touched by whoever fills them.
 MUST_USE bool reader_read(Reader *reader, Arena scratch, const FileSpan *spans, u64 count,
                           u8 *buffer, ReadWatcher watcher, Error *err);

@@ -6,6 +6,12 @@
 MUST_USE bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool command_bench(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
+MUST_USE bool command_checkpoint(Arena *keep, Arena scratch, const Arguments *arguments,
+                                 Error *err);
+
+// Shows progress on stderr: a bar on a terminal, otherwise a line now and then.
+Progress meter_start(Arena *arena, Progress watcher);
+void meter_erase(void);
 
 // Opens the engine as the flags ask, and shows the progress on stderr. `watcher` hears of it too.
 MUST_USE Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments,

@@ -7,7 +7,7 @@ void help_write_overview(Text *out)
     text_append(out, S("nibble serves NVFP4 mixture-of-experts models from one GPU.\n\n"
                        "Usage: nibble COMMAND --model DIR [flags]\n\nCommands:\n"));
     for (u32 i = 0; i < COMMAND_COUNT; i++)
-        text_format(out, "  %-8s%s\n", commands[i].name, commands[i].summary);
+        text_format(out, "  %-12s%s\n", commands[i].name, commands[i].summary);
     text_append(out, S("\nExamples:\n"));
     for (u32 i = 0; i < COMMAND_COUNT; i++)
         text_append(out, str_from_c(commands[i].examples));

@@ -15,6 +15,7 @@ static bool (*const entries[COMMAND_COUNT])(Arena *, Arena, const Arguments *, E
     [COMMAND_SERVE] = command_serve,
     [COMMAND_RUN] = command_run,
     [COMMAND_BENCH] = command_bench,
+    [COMMAND_CHECKPOINT] = command_checkpoint,
 };
 
 // `command` is NULL for the overview.

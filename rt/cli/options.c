@@ -13,18 +13,21 @@ const Command commands[COMMAND_COUNT] = {
     [COMMAND_BENCH] = {"bench", "[decode|prefill]", "Measure decode and prefill speed",
                        "  nibble bench --model DIR\n"
                        "  nibble bench decode --model DIR --seeded --vram 32G --json\n"},
+    [COMMAND_CHECKPOINT] = {"checkpoint", NULL, "Write a copy of a model that loads fastest",
+                            "  nibble checkpoint --model DIR --out PACKED\n"},
 };
 
 enum {
     SERVE = 1 << COMMAND_SERVE,
     RUN = 1 << COMMAND_RUN,
     BENCH = 1 << COMMAND_BENCH,
-    ALL = SERVE | RUN | BENCH,
+    CHECKPOINT = 1 << COMMAND_CHECKPOINT,
+    ALL = SERVE | RUN | BENCH, // That run a model.
     MOST_TOKENS = 1 << 24,
 };
 
 const Option options[OPTION_COUNT] = {
-    [OPTION_MODEL] = {"--model", ALL, VALUE_TEXT, "DIR",
+    [OPTION_MODEL] = {"--model", ALL | CHECKPOINT, VALUE_TEXT, "DIR",
                       "A checkpoint's folder, or an org/name in the Hugging Face cache",
                       .alias = "--model-path"},
 
@@ -78,10 +81,19 @@ const Option options[OPTION_COUNT] = {
                               "Replay choices of experts: raw u16 [token][layer][rank]"},
     [OPTION_JSON] = {"--json", BENCH, VALUE_NONE, "", "Print one JSON object"},
 
+    [OPTION_OUT] = {"--out", CHECKPOINT, VALUE_TEXT, "DIR", "A new or empty folder to write"},
+    [OPTION_SHARD_GIB] = {"--shard-gib", CHECKPOINT, VALUE_REAL, "GIB", "The size of a shard", "8",
+                          1e-4, 1024},
+    [OPTION_DTYPE] = {"--dtype", CHECKPOINT, VALUE_TEXT, "TYPE", "For FreeToken's sake; no effect"},
+    [OPTION_MOE_STRATEGY] = {"--moe-strategy", CHECKPOINT, VALUE_TEXT, "NAME",
+                             "For FreeToken's sake; no effect", .alias = "--moe-backend"},
+    [OPTION_QUANT_BACKEND] = {"--quant-backend", CHECKPOINT, VALUE_TEXT, "CHOICES",
+                              "For FreeToken's sake; no effect"},
+
     [OPTION_DEVICE] = {"--device", ALL, VALUE_CHOICE, "auto|cuda|cpu",
                        "auto takes the CPU when no GPU is usable", "auto"},
-    [OPTION_GPU] = {"--gpu", ALL, VALUE_INTEGER, "INDEX", "Which of the visible GPUs", "0", 0,
-                    1023},
+    [OPTION_GPU] = {"--gpu", ALL | CHECKPOINT, VALUE_INTEGER, "INDEX", "Which of the visible GPUs",
+                    "0", 0, 1023},
     [OPTION_VRAM] = {"--vram", ALL, VALUE_SIZE, "SIZE", "Use no more GPU memory, such as 32G"},
     [OPTION_CACHE_SIZE] = {"--moe-cache-size", ALL, VALUE_INTEGER, "SLOTS",
                            "Experts cached on the GPU (default: as many as fit)", NULL, 0,
@@ -96,5 +108,5 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PTX_TARGET] = {"--ptx-target", ALL, VALUE_CHOICE, "sm_80|sm_89|sm_90|sm_120",
                            "Run the kernels of an older GPU"},
 
-    [OPTION_HELP] = {"--help", ALL, VALUE_NONE, "", "Show this help", .alias = "-h"},
+    [OPTION_HELP] = {"--help", ALL | CHECKPOINT, VALUE_NONE, "", "Show this help", .alias = "-h"},
 };

@@ -45,14 +45,26 @@ static void show_progress(void *context, const char *phase, u64 done_bytes, u64 
         log_line("nibble: %s: %.0f%% of %.1f GB", phase, 100 * share, (f64)total_bytes / 1e9);
 }
 
+Progress meter_start(Arena *arena, Progress watcher)
+{
+    Meter *meter = NEW(arena, Meter, 1);
+    *meter = (Meter){.watcher = watcher, .is_terminal = os_is_terminal(OS_STDERR)};
+    meter->shown_ns = meter->is_terminal ? 0 : os_monotonic_ns();
+    return (Progress){.report = show_progress, .context = meter};
+}
+
+void meter_erase(void)
+{
+    if (os_is_terminal(OS_STDERR))
+        os_write(OS_STDERR, S(ERASE_LINE));
+}
+
 Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
                      Progress watcher, Error *err)
 {
     static const Device devices[] = {DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU}; // As --device lists.
     const Setting *settings = arguments->settings;
     u64 started_ns = os_monotonic_ns();
-    Meter meter = {.watcher = watcher, .is_terminal = os_is_terminal(OS_STDERR)};
-    meter.shown_ns = meter.is_terminal ? 0 : started_ns;
     EngineOptions engine_options = {
         .folder = folder,
         .seeded = settings[OPTION_SEEDED].given,
@@ -66,11 +78,10 @@ Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, con
         .cache_slots = (u32)settings[OPTION_CACHE_SIZE].integer,
         .vram_bytes = settings[OPTION_VRAM].integer,
         .replay_routing = settings[OPTION_ROUTING_TRACE].given,
-        .progress = {.report = show_progress, .context = &meter},
+        .progress = meter_start(keep, watcher),
     };
     Engine *engine = engine_open(keep, scratch, &engine_options, err);
-    if (meter.is_terminal)
-        os_write(OS_STDERR, S(ERASE_LINE));
+    meter_erase();
     if (engine)
         log_line("nibble: loaded in %.1f s", (f64)(os_monotonic_ns() - started_ns) / 1e9);
     return engine;

@@ -2,9 +2,10 @@
 
 #include "fmt/json.h"
 #include "io/file.h"
+#include "io/writer.h"
+#include "rt/load/ftw.h"
+#include "rt/load/packed.h"
 
-#define INDEX_NAME "model.safetensors.index.json"
-#define MAX_SHARDS 4096
 #define SHARD_SLOTS (2 * MAX_SHARDS)
 #define MAX_PATH_BYTES 4096
 #define BUCKET_COUNT (1 << 17)
@@ -22,9 +23,13 @@ struct Catalog {
     Arena scratch;
     Arena parser_scratch;
     const char *folder;
+    const char *shard_folder; // Of the safetensors.
+    Str borrowed_infix;
+    u32 own_shard_count; // Those after them are borrowed from.
     bool has_index;
     Shard shards[MAX_SHARDS];
     u32 shard_count;
+    u64 tensor_count;
     Shard *shard_slots[SHARD_SLOTS]; // By the hash of their names.
     Entry *buckets[BUCKET_COUNT];
 };
@@ -58,19 +63,30 @@ const char *part_suffix(Part part)
     return suffixes[part].at;
 }
 
+static const Str prefixes[] = {
+    S("model.language_model."),
+    S("language_model.model."),
+    S("language_model."),
+    S("model."),
+    S(""),
+};
+
+static u8 prefix_of(Str name)
+{
+    u8 prefix = 0;
+    while (!str_starts_with(name, prefixes[prefix]))
+        prefix++;
+    return prefix;
+}
+
 Str name_without_prefix(Str name)
 {
-    static const Str prefixes[] = {
-        S("model.language_model."),
-        S("language_model.model."),
-        S("language_model."),
-        S("model."),
-    };
-    for (u32 i = 0; i < COUNT_OF(prefixes); i++) {
-        if (str_starts_with(name, prefixes[i]))
-            return str_slice(name, prefixes[i].length, name.length);
-    }
-    return name;
+    return str_slice(name, prefixes[prefix_of(name)].length, name.length);
+}
+
+const char *tensor_prefix(const Tensor *tensor)
+{
+    return prefixes[tensor->prefix].at;
 }
 
 // Leaves the module in `name`.
@@ -141,30 +157,59 @@ static Tensor *add_tensor(Catalog *catalog, Str full_name, Shard *shard, Error *
     Tensor *tensor = entry ? TRY_NEW(&catalog->keep, Tensor, 1, err) : NULL;
     if (!tensor)
         return NULL;
-    *tensor = (Tensor){entry->tensors, entry->name.at, shard, part};
+    *tensor = (Tensor){entry->tensors, entry->name.at, shard, part, .prefix = prefix_of(full_name)};
     entry->tensors = tensor;
+    catalog->tensor_count++;
     return tensor;
 }
 
-static bool describe_tensor(Catalog *catalog, const ShardTensor *found, Shard *shard, Error *err)
+static Tensor *find_tensor(const Catalog *catalog, Str full_name)
 {
-    Tensor *tensor;
-    if (catalog->has_index) {
-        Str module = name_without_prefix(found->name);
-        Part part = split_name(&module);
-        tensor = find_part(find_entry(catalog, module), part);
-        // Reused shards hold stale copies: the index decides.
-        if (!tensor || tensor->shard != shard)
-            return true;
-    } else if (!(tensor = add_tensor(catalog, found->name, shard, err))) {
-        return false;
-    }
+    Str module = name_without_prefix(full_name);
+    Part part = split_name(&module);
+    return find_part(find_entry(catalog, module), part);
+}
+
+static bool is_wanted(const Catalog *catalog, Str full_name)
+{
+    if (catalog->borrowed_infix.length == 0)
+        return true;
+    const Tensor *twin = find_tensor(catalog, full_name);
+    return str_find(full_name, catalog->borrowed_infix, 0) >= 0 &&
+           !(twin && twin->shard->index < catalog->own_shard_count);
+}
+
+static bool describe(Catalog *catalog, Tensor *tensor, const ShardTensor *found, Error *err)
+{
     if (tensor->is_described)
         return fail(err, ERR_CHECKPOINT, TENSOR_FORMAT " occurs twice; download the file again",
                     TENSOR_ARG(tensor));
     tensor->is_described = true;
     tensor->info = found->info;
+    if (found->info.rank <= SHAPE_KEPT_DIMS)
+        return true;
+    Text text = {.arena = &catalog->keep};
+    Str shape;
+    json_write(&text, found->shape);
+    if (!text_finish(&text, &shape, err))
+        return false;
+    tensor->long_shape = shape.at;
     return true;
+}
+
+Tensor *catalog_add(Catalog *catalog, const ShardTensor *found, Shard *shard, Error *err)
+{
+    Tensor *tensor = add_tensor(catalog, found->name, shard, err);
+    return tensor && describe(catalog, tensor, found, err) ? tensor : NULL;
+}
+
+static bool describe_tensor(Catalog *catalog, const ShardTensor *found, Shard *shard, Error *err)
+{
+    if (!catalog->has_index)
+        return !is_wanted(catalog, found->name) || catalog_add(catalog, found, shard, err);
+    // Reused shards hold stale copies: the index decides.
+    Tensor *tensor = find_tensor(catalog, found->name);
+    return !tensor || tensor->shard != shard || describe(catalog, tensor, found, err);
 }
 
 static bool parse_shard(Catalog *catalog, Shard *shard, Error *err)
@@ -191,21 +236,15 @@ static bool parse_shard(Catalog *catalog, Shard *shard, Error *err)
     return true;
 }
 
-static bool stays_in_folder(Str name)
+bool stays_in_folder(Str name)
 {
     return name.length > 0 && name.length < MAX_PATH_BYTES && name.at[0] != '/' &&
            !memchr(name.at, '\0', name.length) && !str_starts_with(name, S("../")) &&
            str_find(name, S("/../"), 0) < 0;
 }
 
-static Shard *shard_named(Catalog *catalog, Str name, Error *err)
+Shard *catalog_add_shard(Catalog *catalog, const char *folder, Str name, Error *err)
 {
-    u64 folder_length = strlen(catalog->folder) + 1;
-    u32 slot = bucket_of(name) % SHARD_SLOTS;
-    for (; catalog->shard_slots[slot]; slot = (slot + 1) % SHARD_SLOTS) {
-        if (str_equal(str_from_c(catalog->shard_slots[slot]->path + folder_length), name))
-            return catalog->shard_slots[slot];
-    }
     if (!stays_in_folder(name)) {
         error_set(err, ERR_CHECKPOINT,
                   "shard \"%.*s\" lies outside the model's folder; use a relative path without ..",
@@ -218,10 +257,21 @@ static Shard *shard_named(Catalog *catalog, Str name, Error *err)
         return NULL;
     }
     Shard *shard = &catalog->shards[catalog->shard_count];
-    shard->path = str_format(&catalog->keep, "%s/%.*s", catalog->folder, STR_ARG(name)).at;
+    shard->path = str_format(&catalog->keep, "%s/%.*s", folder, STR_ARG(name)).at;
     shard->index = catalog->shard_count++;
-    catalog->shard_slots[slot] = shard;
     return shard;
+}
+
+static Shard *shard_named(Catalog *catalog, Str name, Error *err)
+{
+    u64 folder_length = strlen(catalog->shard_folder) + 1;
+    u32 slot = bucket_of(name) % SHARD_SLOTS;
+    for (; catalog->shard_slots[slot]; slot = (slot + 1) % SHARD_SLOTS) {
+        if (str_equal(str_from_c(catalog->shard_slots[slot]->path + folder_length), name))
+            return catalog->shard_slots[slot];
+    }
+    catalog->shard_slots[slot] = catalog_add_shard(catalog, catalog->shard_folder, name, err);
+    return catalog->shard_slots[slot];
 }
 
 static bool parse_index(Catalog *catalog, Arena scratch, Str text, Error *err)
@@ -229,6 +279,8 @@ static bool parse_index(Catalog *catalog, Arena scratch, Str text, Error *err)
     Json index;
     if (!json_parse(&scratch, catalog->parser_scratch, text, &index, err))
         return fail(err, ERR_CHECKPOINT, "%s; download it again", err->message);
+    if (!packed_check_version(&index, err))
+        return false;
     const Json *map = json_get(&index, "weight_map");
     if (!map || map->kind != JSON_OBJECT)
         return fail(err, ERR_CHECKPOINT, "it has no weight_map; download it again");
@@ -246,7 +298,8 @@ static bool parse_index(Catalog *catalog, Arena scratch, Str text, Error *err)
             return false;
     }
     for (u32 i = 0; i < map->count; i++) {
-        if (!add_tensor(catalog, map->members[i].key, shards[i], err))
+        Str name = map->members[i].key;
+        if (is_wanted(catalog, name) && !add_tensor(catalog, name, shards[i], err))
             return false;
     }
     return true;
@@ -263,44 +316,69 @@ static bool read_index(Catalog *catalog, const char *path, Error *err)
 static bool find_shards(Catalog *catalog, Error *err)
 {
     Arena scratch = catalog->scratch;
-    if (file_exists(str_format(&scratch, "%s/model.safetensors", catalog->folder).at))
+    const char *folder = catalog->shard_folder;
+    if (file_exists(str_format(&scratch, "%s/model.safetensors", folder).at))
         return shard_named(catalog, S("model.safetensors"), err) != NULL;
 
     FolderListing listing;
-    if (!file_list_folder(&scratch, catalog->folder, &listing, err))
+    if (!file_list_folder(&scratch, folder, &listing, err))
         return false;
     for (u32 i = 0; i < listing.count; i++) {
         if (str_ends_with(listing.names[i], S(".safetensors")) &&
             !shard_named(catalog, listing.names[i], err))
             return false;
     }
-    if (catalog->shard_count == 0)
+    if (catalog->shard_count == catalog->own_shard_count)
         return fail(err, ERR_CHECKPOINT,
                     "%s holds neither .safetensors files nor " INDEX_NAME
                     "; download the model's weights in that format",
-                    catalog->folder);
+                    folder);
     return true;
+}
+
+static bool add_safetensors(Catalog *catalog, const char *folder, Error *err)
+{
+    const char *index = str_format(&catalog->keep, "%s/" INDEX_NAME, folder).at;
+    catalog->shard_folder = str_format(&catalog->keep, "%s", folder).at;
+    catalog->has_index = file_exists(index);
+    if (catalog->has_index)
+        return read_index(catalog, index, err);
+
+    if (!find_shards(catalog, err))
+        return false;
+    for (u32 i = catalog->own_shard_count; i < catalog->shard_count; i++) {
+        if (!parse_shard(catalog, &catalog->shards[i], err))
+            return false;
+    }
+    return true;
+}
+
+bool catalog_borrow(Catalog *catalog, const char *folder, Str infix, Error *err)
+{
+    ASSERT(!catalog->shard_folder);
+    catalog->borrowed_infix = infix;
+    catalog->own_shard_count = catalog->shard_count;
+    return add_safetensors(catalog, folder, err);
 }
 
 Catalog *catalog_open(Arena keep, Arena scratch, const char *folder, Error *err)
 {
+    if (file_exists(str_format(&scratch, "%s/" UNFINISHED_NAME, folder).at)) {
+        error_set(err, ERR_CHECKPOINT,
+                  "%s is unfinished; wait for the `nibble checkpoint` that writes it, or run that "
+                  "again",
+                  folder);
+        return NULL;
+    }
     Catalog *catalog = NEW(&keep, Catalog, 1);
-    const char *index = str_format(&keep, "%s/" INDEX_NAME, folder).at;
     catalog->folder = str_format(&keep, "%s", folder).at;
     catalog->keep = keep;
     catalog->parser_scratch = arena_split(&scratch, PARSER_SCRATCH_BYTES);
+    Arena ftw_scratch = arena_split(&scratch, FTW_SCRATCH_BYTES);
     catalog->scratch = scratch;
-    catalog->has_index = file_exists(index);
-    if (catalog->has_index)
-        return read_index(catalog, index, err) ? catalog : NULL;
-
-    if (!find_shards(catalog, err))
-        return NULL;
-    for (u32 i = 0; i < catalog->shard_count; i++) {
-        if (!parse_shard(catalog, &catalog->shards[i], err))
-            return NULL;
-    }
-    return catalog;
+    bool ok = ftw_is_in(scratch, folder) ? ftw_add(catalog, ftw_scratch, folder, err)
+                                         : add_safetensors(catalog, folder, err);
+    return ok ? catalog : NULL;
 }
 
 const char **catalog_paths(const Catalog *catalog, Arena *arena, u32 *count)
@@ -310,6 +388,34 @@ const char **catalog_paths(const Catalog *catalog, Arena *arena, u32 *count)
         paths[i] = catalog->shards[i].is_parsed ? catalog->shards[i].path : NULL;
     *count = catalog->shard_count;
     return paths;
+}
+
+Reader *catalog_reader(const Catalog *catalog, Arena *arena, Workers *workers, Error *err)
+{
+    u32 count;
+    const char **paths = catalog_paths(catalog, arena, &count);
+    Reader *reader = reader_open(arena, workers, paths, count, err);
+    for (u32 i = 0; reader && i < count; i++) {
+        if (catalog->shards[i].joins_at)
+            reader_join(reader, i, catalog->shards[i].joins_at);
+    }
+    return reader;
+}
+
+const Tensor **catalog_all(Catalog *catalog, Arena *arena, u64 *count, Error *err)
+{
+    const Tensor **all = TRY_NEW(arena, const Tensor *, catalog->tensor_count, err);
+    *count = 0;
+    for (u32 bucket = 0; all && bucket < BUCKET_COUNT; bucket++) {
+        for (const Entry *entry = catalog->buckets[bucket]; entry; entry = entry->next_in_bucket) {
+            Module module = catalog_module(catalog, entry->name);
+            for (const Tensor *tensor = entry->tensors; tensor; tensor = tensor->sibling) {
+                if (!(all[(*count)++] = catalog_part(catalog, &module, tensor->part, err)))
+                    return NULL;
+            }
+        }
+    }
+    return all;
 }
 
 Module catalog_module(const Catalog *catalog, Str name)

@@ -68,6 +68,8 @@ static void convert_to_f32(const Job *job, const u8 *in, f32 *out)
 
 static bool set_gain(const Job *job, const u8 *in, Error *err)
 {
+    if (!tensor_check_repeats(job->tensor, in, err))
+        return false;
     f32 stored = load_float(job->tensor->info.dtype, in, 0);
     f32 gain = job->gain.divides ? 1 / stored : stored;
     if (!__builtin_isfinite(gain) || __builtin_isnan(stored) || stored < 0)

@@ -140,6 +140,8 @@ void loader_vector(Loader *loader, const f32 **out, u64 count, f32 offset, const
         return;
     }
     const Tensor *found = catalog_tensor(loader->catalog, str_from_c(name.text), err);
+    if (found && found->has_one_added)
+        offset -= 1;
     declared(loader, found && tensor_check_float(found, err) &&
                          tensor_check_elements(found, count, err) &&
                          manifest_add_vector(&loader->manifest, out, found, offset, err));
@@ -396,12 +398,9 @@ static bool transfer(Loader *loader, Backend *backend, Progress progress, Error 
 {
     Arena scratch = loader->scratch;
     Reader *reader = NULL;
-    if (loader->catalog) {
-        u32 count;
-        const char **paths = catalog_paths(loader->catalog, &scratch, &count);
-        if (!(reader = reader_open(&scratch, loader->workers, paths, count, err)))
-            return false;
-    }
+    if (loader->catalog &&
+        !(reader = catalog_reader(loader->catalog, &scratch, loader->workers, err)))
+        return false;
     bool ok =
         transfer_run(&loader->manifest, scratch, reader, loader->workers, backend, progress, err);
     if (reader)

@@ -54,6 +54,16 @@ bool tensor_check_shape(const Tensor *tensor, u32 rank, const u64 *dims, Error *
                 TENSOR_ARG(tensor), found.text, wanted.text);
 }
 
+bool tensor_check_repeats(const Tensor *tensor, const u8 *values, Error *err)
+{
+    u64 step = dtype_bits(tensor->info.dtype) / 8;
+    return !tensor->is_repeated || memcmp(values, values + step, tensor->info.bytes - step) == 0 ||
+           fail(err, ERR_CHECKPOINT,
+                TENSOR_FORMAT " differs from row to row, and NVFP4 has one global scale for a "
+                              "matrix; use the checkpoint that this folder was converted from",
+                TENSOR_ARG(tensor));
+}
+
 bool tensor_check_elements(const Tensor *tensor, u64 elements, Error *err)
 {
     return tensor->info.elements == elements ||
