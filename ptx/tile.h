@@ -13,6 +13,7 @@
 #include "ptx/divide.h"
 #include "ptx/gemv.h"
 #include "ptx/shared_sum.h"
+#include "ptx/tile_extras.h"
 #include "ptx/weights.h"
 
 .extern .shared .align 16 .b8 staged[];
@@ -35,6 +36,7 @@
 #define STEP_REGISTERS(i) .reg .b32 upper##i##_<4>, lower##i##_<4>, upper_scale##i, lower_scale##i;
 
 #define HAS_FORMAT(which) (($FORMAT_SET >> which) & 1)
+#define HAS_CODES(which)  (HAS_FORMAT(which) | HAS_FORMAT((which + CODE_FORMAT_MASK + 1)))
 #define FORMAT_IS(answer, which) {           \
     mov.pred    answer, 0;                   \
     SKIP_UNLESS(HAS_FORMAT(which), absent_)  \
@@ -46,7 +48,8 @@ absent_: }
     .reg .u32 chunks_, steps_, each_, t_, term_;                 \
     FORMAT_IS(is_nvfp4, FORMAT_NVFP4)                            \
     FORMAT_IS(is_mxfp8, FORMAT_MXFP8)                            \
-    add.u32    unit_shift, format, 1;                            \
+    FIND_CODE_FORMAT(unit_shift)                                 \
+    add.u32    unit_shift, unit_shift, 1;                        \
     shr.u32    unit_shift, unit_shift, 1;                        \
     shr.u32    chunks_, cols, 3;                                 \
     shr.u32    chunks_, chunks_, unit_shift;                     \
@@ -79,7 +82,8 @@ absent_: }
     mad.wide.u32 side##_codes, chunk_, 16, codes;                \
     @is_nvfp4 shl.b32 chunk_, chunk_, 2;                         \
     shr.u32      chunk_, chunk_, 1;                              \
-    mad.wide.u32 side##_scales, chunk_, 1, scales; }
+    mad.wide.u32 side##_scales, chunk_, 1, scales;               \
+    EXTRAS_ROW(side, codes, scales, row, cols) }
 
 // Points the two sides at 16 rows from `first_row`; rows past `rows` repeat the last one. Row r is
 // row `r * pitch + base` of the matrix.
@@ -109,6 +113,7 @@ absent_: }
     setp.gt.s32 inside_, chunks_left, 4 * (step);             \
     CODES_FETCH(upper, i, (step))                             \
     CODES_FETCH(lower, i, (step))                             \
+    BLOCK_SCALES_FETCH(i, (step))                             \
     SCALES_FETCH(FORMAT_NVFP4, is_nvfp4, u16, i, 8 * (step))  \
     SCALES_FETCH(FORMAT_MXFP8, is_mxfp8, u8, i, 2 * (step)) }
 #define CODES_FETCH(side, i, step)                            \
@@ -138,7 +143,8 @@ absent_: }
     FP8_SIDE_FACTOR(upper_factor_, upper_scale##i)         \
     FP8_SIDE_FACTOR(lower_factor_, lower_scale##i)         \
     UNIT_FP8(i, 0, 0, 1)                                   \
-    UNIT_FP8(i, 1, 2, 3) }
+    UNIT_FP8(i, 1, 2, 3)                                   \
+    BLOCK_SCALES_APPLY(i) }
 #define FP8_SIDE_FACTOR(factor, scale) \
     MXFP8_FACTOR(factor, scale, 0)     \
     selp.b32 factor, factor, FP8_FACTOR, is_mxfp8;
@@ -198,10 +204,12 @@ not_mine_: }
 // Leaves the products of rows g and g + 8 in upper_sum and lower_sum, before the matrix's gain.
 #define TILE_MULTIPLY {                                                                       \
     REP4(SUM_CLEAR, 0)                                                                        \
-    FORMAT_LOOP(HAS_FORMAT(FORMAT_BF16), FORMAT_BF16, STEP_BF16, 1)                           \
-    FORMAT_LOOP(HAS_FORMAT(FORMAT_FP8) | HAS_FORMAT(FORMAT_MXFP8), FORMAT_FP8, STEP_FP8, 2)   \
+    EXTRAS_BEGIN                                                                              \
+    FORMAT_LOOP(HAS_CODES(FORMAT_BF16), FORMAT_BF16, STEP_BF16, 1)                            \
+    FORMAT_LOOP(HAS_CODES(FORMAT_FP8) | HAS_FORMAT(FORMAT_MXFP8), FORMAT_FP8, STEP_FP8, 2)    \
     FORMAT_LOOP(HAS_FORMAT(FORMAT_NVFP4), FORMAT_NVFP4, STEP_NVFP4, 4)                        \
 multiplied_:                                                                                  \
+    EXTRAS_END                                                                                \
     SIDE_SUM(upper_sum, 0, 1)                                                                 \
     SIDE_SUM(lower_sum, 2, 3) }
 #define SUM_CLEAR(i, unused) mov.f32 even##i, 0.0; mov.f32 odd##i, 0.0;

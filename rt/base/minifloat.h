@@ -4,6 +4,9 @@
 
 typedef u16 bf16;
 
+#define E4M3_MAX 448.0f
+#define E2M1_MAX 6.0f
+
 static inline f32 f32_from_bits(u32 bits)
 {
     f32 value;
@@ -49,6 +52,28 @@ static inline f32 e4m3_to_f32(u8 code)
     f32 magnitude =
         exponent ? f32_from_bits((exponent + 120) << 23 | mantissa << 20) : (f32)mantissa * 0x1p-9f;
     return code & 0x80 ? -magnitude : magnitude;
+}
+
+// Saturates. The value is not NaN.
+static inline u8 e4m3_from_f32(f32 value)
+{
+    i32 bits = MIN((i32)(f32_bits(value) & INT32_MAX), (i32)f32_bits(E4M3_MAX));
+    i32 normal = ((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3);
+    // The last place of 2^14 is 2^-9, the least code, so the addition does the rounding.
+    i32 subnormal = (i32)(f32_bits(f32_from_bits((u32)bits) + 0x1p14f) - f32_bits(0x1p14f));
+    i32 is_subnormal = -(bits < (i32)f32_bits(0x1p-6f));
+    return (u8)((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                (i32)(f32_bits(value) >> 31 << 7));
+}
+
+// The code of value / scale, for an e4m3 scale, with which the ties are exact. Saturates.
+static inline u8 e2m1_from_f32(f32 value, f32 scale)
+{
+    f32 size = __builtin_fabsf(value);
+    i32 code = (size > 0.25f * scale) + (size >= 0.75f * scale) + (size > 1.25f * scale) +
+               (size >= 1.75f * scale) + (size > 2.5f * scale) + (size >= 3.5f * scale) +
+               (size > 5 * scale);
+    return (u8)(code | (i32)(f32_bits(value) >> 31 << 3));
 }
 
 // Reads the low four bits.

@@ -59,6 +59,13 @@ void meter_erase(void)
         os_write(OS_STDERR, S(ERASE_LINE));
 }
 
+// The flag wins over FreeToken's variable.
+static bool asks_for_fp8(Setting flag, const char *variable)
+{
+    const char *value = os_environment(variable);
+    return flag.given || !value ? flag.integer != 0 : strcmp(value, "1") == 0;
+}
+
 Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
                      Progress watcher, Error *err)
 {
@@ -68,6 +75,9 @@ Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, con
     EngineOptions engine_options = {
         .folder = folder,
         .seeded = settings[OPTION_SEEDED].given,
+        .quantising = {.dense_fp8 = asks_for_fp8(settings[OPTION_DENSE], "FREETOKEN_FP8_DENSE"),
+                       .head_fp8 = asks_for_fp8(settings[OPTION_LM_HEAD], "FREETOKEN_FP8_LMHEAD"),
+                       .experts_nvfp4 = settings[OPTION_EXPERTS].integer != 0},
         .device = devices[settings[OPTION_DEVICE].integer],
         .gpu = (u32)settings[OPTION_GPU].integer,
         .ptx_target = settings[OPTION_PTX_TARGET].text,

@@ -69,13 +69,21 @@ static Row find_row(const Weight *weight, u64 row)
 
 INLINE RowStep load_step(u32 format, Row row, u64 col)
 {
-    const u8 *codes = row.codes + (format == FORMAT_BF16    ? 2 * col
-                                   : format == FORMAT_NVFP4 ? col / 2
-                                                            : col);
+    const u8 *codes = row.codes + (CODE_FORMAT(format) == FORMAT_BF16 ? 2 * col
+                                   : format == FORMAT_NVFP4           ? col / 2
+                                                                      : col);
     __builtin_prefetch(codes + PREFETCH_BYTES);
     switch (format) {
     case FORMAT_BF16:
         return (RowStep){load_bf16(codes), load_bf16(codes + LANES * sizeof(bf16)), 1};
+    case FORMAT_BF16_SUM:
+        return (RowStep){load_bf16(codes) + load_bf16(row.scales + col * sizeof(bf16)),
+                         load_bf16(codes + LANES * sizeof(bf16)) +
+                             load_bf16(row.scales + (col + LANES) * sizeof(bf16)),
+                         1};
+    case FORMAT_BLOCK_FP8:
+        return (RowStep){load_e4m3_as_halves(codes), load_e4m3_as_halves(codes + LANES),
+                         E4M3_PER_HALF * weight_block_scale(row.scales, col)};
     case FORMAT_FP8:
         return (RowStep){load_e4m3_as_halves(codes), load_e4m3_as_halves(codes + LANES),
                          E4M3_PER_HALF};
@@ -88,13 +96,16 @@ INLINE RowStep load_step(u32 format, Row row, u64 col)
     }
 }
 
-// The columns after the last whole step, as a matrix of one row. Only formats without scales can
-// have any.
+// The columns after the last whole step, as a matrix of one row. MXFP8 and NVFP4 have none.
 static Weight row_tail(const Weight *weight, Row row)
 {
     Weight tail = *weight;
     tail.cols = weight->cols % STEP_COLS;
-    tail.codes = row.codes + weight_row_code_bytes(weight->format, weight->cols - tail.cols);
+    u32 first = weight->cols - tail.cols;
+    tail.codes = row.codes + weight_row_code_bytes(tail.format, first);
+    if (tail.format == FORMAT_BLOCK_FP8)
+        first -= first % FP8_BLOCK;
+    tail.scales = row.scales + weight_row_scale_bytes(tail.format, first);
     return tail;
 }
 
@@ -134,11 +145,13 @@ INLINE f32 dot_row_as(u32 format, const Weight *weight, u64 index, const f32 *x)
 }
 
 // Calls a copy of the function in which the format is a constant.
-#define BY_FORMAT(format, function, ...)                              \
-    ((format) == FORMAT_BF16    ? function(FORMAT_BF16, __VA_ARGS__)  \
-     : (format) == FORMAT_FP8   ? function(FORMAT_FP8, __VA_ARGS__)   \
-     : (format) == FORMAT_MXFP8 ? function(FORMAT_MXFP8, __VA_ARGS__) \
-                                : function(FORMAT_NVFP4, __VA_ARGS__))
+#define BY_FORMAT(format, function, ...)                                      \
+    ((format) == FORMAT_BF16        ? function(FORMAT_BF16, __VA_ARGS__)      \
+     : (format) == FORMAT_FP8       ? function(FORMAT_FP8, __VA_ARGS__)       \
+     : (format) == FORMAT_MXFP8     ? function(FORMAT_MXFP8, __VA_ARGS__)     \
+     : (format) == FORMAT_BF16_SUM  ? function(FORMAT_BF16_SUM, __VA_ARGS__)  \
+     : (format) == FORMAT_BLOCK_FP8 ? function(FORMAT_BLOCK_FP8, __VA_ARGS__) \
+                                    : function(FORMAT_NVFP4, __VA_ARGS__))
 
 AVX2 static void decode_row(const Weight *weight, u64 row, f32 *out)
 {

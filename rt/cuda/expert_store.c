@@ -75,7 +75,8 @@ static void send_expert(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u
     cuda->experts->addresses[first_number(cuda->experts, layer) + id] = slot;
     u64 bytes = 0;
     for (u32 i = 0, first = 0; i < COUNT_OF(pieces) && pieces[i]; i++) {
-        bytes += i < 3 ? weight_code_bytes(&expert->up) : weight_scale_bytes(&expert->up);
+        const Weight *shape = i % 3 == 0 ? &expert->down : &expert->up;
+        bytes += i < 3 ? weight_code_bytes(shape) : weight_scale_bytes(shape);
         if (i + 1 < COUNT_OF(pieces) && pieces[i + 1] == pieces[first] + bytes)
             continue;
         CU(cuda, cuMemcpyHtoDAsync_v2, slot, pieces[first], bytes, stream);

@@ -17,10 +17,8 @@ static const struct {
     u32 col_multiple; // Rows of codes are copied in aligned chunks of 16 bytes.
     u32 stages;       // As many as fit in 99 KiB, up to 4.
 } formats[FORMAT_COUNT] = {
-    [FORMAT_BF16] = {8, 3},
-    [FORMAT_FP8] = {16, 4},
-    [FORMAT_MXFP8] = {MXFP8_GROUP, 4},
-    [FORMAT_NVFP4] = {32, 4},
+    [FORMAT_BF16] = {8, 3},   [FORMAT_FP8] = {16, 4},     [FORMAT_MXFP8] = {MXFP8_GROUP, 4},
+    [FORMAT_NVFP4] = {32, 4}, [FORMAT_BF16_SUM] = {8, 3}, [FORMAT_BLOCK_FP8] = {16, 4},
 };
 
 Bf16Rows gemm_scratch_rows(Lowering *lowering, u64 count, u32 width)

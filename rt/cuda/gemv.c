@@ -83,6 +83,8 @@ void gemv_grouped(Lowering *lowering, const LinearOp *op, u32 groups, f32 *group
         steps = MAX(steps, part_steps);
         units = MAX(units, gemv_units(op->parts[i].format, part_steps));
         width += op->parts[i].rows;
+        if (groups > 1 && op->parts[i].format == FORMAT_BLOCK_FP8 && cols % FP8_BLOCK != 0)
+            cuda_refuse(lowering, "its streams of %u columns are not whole FP8 blocks", cols);
     }
     Tiling tiling = gemv_tiling(lowering, tiles * groups, steps, units);
 

@@ -23,7 +23,7 @@ void cuda_dequantize(Lowering *lowering, const DequantizeOp *op)
     };
     Launch launch = {
         .kernel = "dequantize",
-        .shape = {{"FORMAT", op->rows.format}},
+        .shape = {{"FORMAT", op->rows.format}, {"COLS", op->rows.cols}},
         .grid = {lowering->tokens, (u32)ceil_div(args.width, ROWS_THREADS)},
         .block = {ROWS_THREADS},
         LAUNCH_ARGS(args),

@@ -102,8 +102,9 @@ static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const Engine
         workers_start(keep, options->threads ? options->threads : os_core_count(), err);
     if (!workers)
         return false;
-    Loader *loader =
-        loader_open(keep, scratch, (LoaderOptions){options->folder, options->seeded, workers}, err);
+    Loader *loader = loader_open(
+        keep, scratch,
+        (LoaderOptions){options->folder, options->seeded, workers, options->quantising}, err);
     if (!loader)
         return false;
     const Model *model = model_declare(keep, config, loader);

@@ -15,6 +15,7 @@ typedef enum {
 typedef struct {
     const char *folder; // From loader_find_folder.
     bool seeded;        // See LoaderOptions.
+    Quantising quantising;
     Device device;
     u32 gpu;
     const char *ptx_target; // See CudaOptions.

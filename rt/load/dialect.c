@@ -31,13 +31,13 @@ static const Dialect dialects[] = {
     {PART_PACKED, DTYPE_U8, SCALES_E4M3, FORMAT_NVFP4, PART_GLOBAL_SCALE, .gain_divides = true},
 
     {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_ONE_FLOAT, FORMAT_FP8, PART_SCALE},
+    {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_ROW_FLOATS, FORMAT_BLOCK_FP8, NO_GAIN},
+    {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_BLOCK_FLOATS, FORMAT_BLOCK_FP8, NO_GAIN},
     {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_E8M0, FORMAT_MXFP8, NO_GAIN},
     {PART_WEIGHT, DTYPE_BF16, SCALES_NONE, FORMAT_BF16, NO_GAIN},
-    {PART_WEIGHT, DTYPE_F16, SCALES_NONE, FORMAT_BF16, NO_GAIN},
-    {PART_WEIGHT, DTYPE_F32, SCALES_NONE, FORMAT_BF16, NO_GAIN},
+    {PART_WEIGHT, DTYPE_F16, SCALES_NONE, FORMAT_BF16_SUM, NO_GAIN},
+    {PART_WEIGHT, DTYPE_F32, SCALES_NONE, FORMAT_BF16_SUM, NO_GAIN},
 
-    {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_ROW_FLOATS, .refused_as = "per-channel FP8"},
-    {PART_WEIGHT, DTYPE_F8_E4M3, SCALES_BLOCK_FLOATS, .refused_as = "block FP8"},
     {PART_WEIGHT, DTYPE_U8, SCALES_E8M0, .refused_as = "MXFP4"},
     {PART_PACKED, DTYPE_U8, SCALES_E8M0, .refused_as = "MXFP4"},
     {PART_PACKED, DTYPE_I32, SCALES_ROW_FLOATS, .refused_as = "packed integers"},
@@ -60,6 +60,11 @@ static Part codes_part(const Module *module)
 static Part scale_part(const Module *module)
 {
     return module->parts[PART_SCALE_INV] ? PART_SCALE_INV : PART_SCALE;
+}
+
+u32 dialect_plain_format(const Tensor *codes)
+{
+    return codes->info.dtype == DTYPE_BF16 ? FORMAT_BF16 : FORMAT_BF16_SUM;
 }
 
 bool dialect_has_matrix(const Module *module)
@@ -97,6 +102,22 @@ static ScaleForm scale_form(const Tensor *scales, u32 rows)
                                                            : SCALES_BLOCK_FLOATS;
 }
 
+static ScaleGrid scale_grid(const Tensor *scales, ScaleForm form, u32 rows, u32 cols)
+{
+    switch (form) {
+    case SCALES_E8M0:
+        return (ScaleGrid){scales->info.dtype, 1, MXFP8_GROUP};
+    case SCALES_ONE_FLOAT:
+        return (ScaleGrid){scales->info.dtype, rows, cols};
+    case SCALES_ROW_FLOATS:
+        return (ScaleGrid){scales->info.dtype, 1, cols};
+    case SCALES_BLOCK_FLOATS:
+        return (ScaleGrid){scales->info.dtype, FP8_BLOCK, FP8_BLOCK};
+    default:
+        return (ScaleGrid){0};
+    }
+}
+
 static const Dialect *find_dialect(const Tensor *codes, ScaleForm scales)
 {
     for (u32 i = 0; i < COUNT_OF(dialects); i++) {
@@ -119,12 +140,32 @@ static bool check_compressed_scales(Catalog *catalog, const Module *module, u32 
     return out->csf->check(out->scales, rows, cols / NVFP4_GROUP, err);
 }
 
+// ModelOpt puts a dimension of 1 after each of the two.
+static bool check_block_scales(const Tensor *scales, u32 rows, u32 cols, Error *err)
+{
+    const TensorInfo *info = &scales->info;
+    u64 down = ceil_div(rows, FP8_BLOCK);
+    u64 across = ceil_div(cols, FP8_BLOCK);
+    if (info->rank >= 2 && info->elements == down * across && info->dims[0] == down &&
+        info->dims[info->rank == 4 ? 2 : 1] == across)
+        return true;
+    return fail(err, ERR_CHECKPOINT,
+                TENSOR_FORMAT
+                " is not one scale for the matrix, for each of its %u rows or for each "
+                "of its %lu by %lu blocks; use an FP8 export with blocks of %u by %u",
+                TENSOR_ARG(scales), rows, down, across, FP8_BLOCK, FP8_BLOCK);
+}
+
 static bool check_shapes(Catalog *catalog, const Module *module, u32 rows, u32 cols,
                          StoredMatrix *out, Error *err)
 {
     u64 code_dims[] = {rows, out->format == FORMAT_NVFP4 ? cols / 2 : cols};
     if (!tensor_check_shape(out->codes, 2, code_dims, err))
         return false;
+    if (out->format == FORMAT_BLOCK_FP8) {
+        out->scales[0] = module->parts[scale_part(module)];
+        return out->grid.block_rows == 1 || check_block_scales(out->scales[0], rows, cols, err);
+    }
     if (out->format != FORMAT_NVFP4 && out->format != FORMAT_MXFP8)
         return true;
 
@@ -159,6 +200,7 @@ bool dialect_resolve(Catalog *catalog, const Module *module, u32 rows, u32 cols,
         if (!(scales = catalog_part(catalog, module, scale_part(module), err)))
             return false;
         form = scale_form(scales, rows);
+        out->grid = scale_grid(scales, form, rows, cols);
     }
 
     const Dialect *dialect = find_dialect(codes, form);

@@ -2,8 +2,6 @@
 
 #include <emmintrin.h>
 
-#include "rt/base/minifloat.h"
-
 #define LARGEST_E4M3 0x7E // Above it lie NaN and the negatives.
 #define LARGEST_E8M0 134  // 2^7; see MXFP8_FACTOR.
 
@@ -38,39 +36,36 @@ bool check_scale_bytes(const Tensor *tensor, Bytes scales, u8 largest, Error *er
                 TENSOR_ARG(tensor), found, largest);
 }
 
-static f32 load_float(Dtype dtype, const u8 *values, u64 index)
+static bool recode(const Job *job, const Bytes *in, JobOutput out, Error *err)
 {
-    if (dtype == DTYPE_F32) {
-        f32 value;
-        memcpy(&value, values + index * sizeof value, sizeof value);
-        return value;
-    }
-    u16 code;
-    memcpy(&code, values + index * sizeof code, sizeof code);
-    return dtype == DTYPE_BF16 ? bf16_to_f32(code) : f16_to_f32(code);
+    const Recoding *how = &job->recode.how;
+    return recode_rows(how, in[0].at, in[1].at, out.bytes, out.scales, job->recode.gain) ||
+           fail(err, ERR_CHECKPOINT,
+                TENSOR_FORMAT " holds a weight that is not finite or is too large for %s; the "
+                              "file is probably damaged, so download it again",
+                TENSOR_ARG(job->tensor), weight_format_name(how->format));
 }
 
-static void convert_to_bf16(const Job *job, const u8 *in, u8 *out)
+static bool expand_block_scales(const Job *job, const u8 *in, u8 *out, Error *err)
 {
-    Dtype dtype = job->tensor->info.dtype;
-    for (u64 i = 0; i < job->bytes / sizeof(bf16); i++) {
-        bf16 code = bf16_from_f32(load_float(dtype, in, i));
-        memcpy(out + i * sizeof code, &code, sizeof code);
-    }
+    return recode_block_scales(&job->recode.how, in, out) ||
+           fail(err, ERR_CHECKPOINT,
+                TENSOR_FORMAT " holds a negative, infinite or NaN scale; download the file again",
+                TENSOR_ARG(job->tensor));
 }
 
 static void convert_to_f32(const Job *job, const u8 *in, f32 *out)
 {
     Dtype dtype = job->tensor->info.dtype;
     for (u64 i = 0; i < job->bytes / sizeof(f32); i++)
-        out[i] = load_float(dtype, in, i) + job->offset;
+        out[i] = stored_float(dtype, in, i) + job->offset;
 }
 
 static bool set_gain(const Job *job, const u8 *in, Error *err)
 {
     if (!tensor_check_repeats(job->tensor, in, err))
         return false;
-    f32 stored = load_float(job->tensor->info.dtype, in, 0);
+    f32 stored = stored_float(job->tensor->info.dtype, in, 0);
     f32 gain = job->gain.divides ? 1 / stored : stored;
     if (!__builtin_isfinite(gain) || __builtin_isnan(stored) || stored < 0)
         return fail(err, ERR_CHECKPOINT,
@@ -90,8 +85,9 @@ static bool decode_scales(const Job *job, const Bytes *streams, u8 *out, Error *
     return check_scale_bytes(job->tensor, (Bytes){out, job->bytes}, job->largest_byte, err);
 }
 
-bool job_run(const Job *job, const u8 *staging, u8 *out, Error *err)
+bool job_run(const Job *job, const u8 *staging, JobOutput output, Error *err)
 {
+    u8 *out = output.bytes;
     Bytes in[CSF_MAX_STREAMS];
     for (u32 i = 0; i < CSF_MAX_STREAMS; i++) {
         in[i] = i < job->input_count ? (Bytes){staging + job->inputs[i].at, job->inputs[i].bytes}
@@ -106,9 +102,10 @@ bool job_run(const Job *job, const u8 *staging, u8 *out, Error *err)
         return decode_scales(job, in, out, err);
     case JOB_GAIN:
         return set_gain(job, in[0].at, err);
-    case JOB_TO_BF16:
-        convert_to_bf16(job, in[0].at, out);
-        break;
+    case JOB_RECODE:
+        return recode(job, in, output, err);
+    case JOB_BLOCK_SCALES:
+        return expand_block_scales(job, in[0].at, out, err);
     case JOB_TO_F32:
         convert_to_f32(job, in[0].at, (f32 *)out);
         break;

@@ -3,6 +3,7 @@
 #pragma once
 #include "rt/load/csf.h"
 #include "rt/load/layout.h"
+#include "rt/load/recode.h"
 #include "rt/load/seeded.h"
 
 typedef enum {
@@ -14,7 +15,8 @@ typedef enum {
 
 typedef enum {
     JOB_UPLOAD, // Its input goes to the backend as it is.
-    JOB_TO_BF16,
+    JOB_RECODE, // Its inputs are codes, then any scales.
+    JOB_BLOCK_SCALES,
     JOB_TO_F32,
     JOB_DECODE_SCALES,
     JOB_SEED_BYTES,
@@ -30,6 +32,9 @@ typedef struct {
     Space space;
     u64 at;    // Of the output, in its space.
     u64 bytes; // Of the output; 0 for those that write to `gain` or `integers`.
+    // Of JOB_RECODE's second output, in the same space.
+    u64 scales_at;
+    u64 scale_bytes;
     const Tensor *tensor;
     Extent *inputs;
     u8 input_count;
@@ -47,12 +52,21 @@ typedef struct {
             const CsfCodec *codec;
             u32 rows;
         } csf;
+        struct {
+            Recoding how;
+            f32 *gain;
+        } recode;
     };
 } Job;
+
+typedef struct {
+    u8 *bytes;
+    u8 *scales;
+} JobOutput;
 
 // The largest scale byte that the kernels handle.
 u8 largest_scale_byte(u32 format);
 MUST_USE bool check_scale_bytes(const Tensor *tensor, Bytes scales, u8 largest, Error *err);
 
 // The job's inputs lie in `staging`.
-MUST_USE bool job_run(const Job *job, const u8 *staging, u8 *out, Error *err);
+MUST_USE bool job_run(const Job *job, const u8 *staging, JobOutput output, Error *err);

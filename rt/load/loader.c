@@ -21,6 +21,8 @@ struct Loader {
     QuantConfig config;
     Catalog *catalog; // NULL for seeded weights.
     Manifest manifest;
+    Quantising quantising;
+    bool has_unquantisable;
     bool is_checked;
     Error err; // Of the first declaration that failed.
 };
@@ -54,6 +56,7 @@ Loader *loader_open(Arena *keep, Arena scratch, LoaderOptions options, Error *er
 
     Loader *loader = NEW(keep, Loader, 1);
     loader->workers = options.workers;
+    loader->quantising = options.quantising;
     loader->plan_memory = memory;
     loader->scratch = arena_split(&plan, SCRATCH_BYTES);
     loader->table_shards = arena_split(keep, MAX_TABLE_SHARDS * sizeof(Weight));
@@ -98,9 +101,27 @@ static bool resolve(Loader *loader, Str name, const Weight *shape, StoredMatrix 
     return dialect_resolve(loader->catalog, &module, shape->rows, shape->cols, out, &loader->err);
 }
 
-static bool add_matrix(Loader *loader, Space space, Weight *weight, const StoredMatrix *stored)
+static bool add_host_matrix(Loader *loader, Weight *weight, const StoredMatrix *stored)
 {
-    return manifest_add_matrices(&loader->manifest, space, &weight, stored, 1, &loader->err);
+    return manifest_add_matrices(&loader->manifest, SPACE_HOST, &weight, stored, 1, stored->format,
+                                 &loader->err);
+}
+
+// `cols` is whatever quantising must divide into runs.
+static u32 served_format(Loader *loader, u32 stored, u32 wanted, u32 cols)
+{
+    if (wanted == stored || cols % RECODE_COLS == 0)
+        return wanted;
+    loader->has_unquantisable = true;
+    return stored;
+}
+
+static bool add_dense(Loader *loader, Str module, Weight *weight, const StoredMatrix *stored)
+{
+    u32 wanted = quantised_dense_format(loader->quantising, module, stored->format);
+    u32 format = served_format(loader, stored->format, wanted, weight->cols);
+    return manifest_add_matrices(&loader->manifest, SPACE_BACKEND, &weight, stored, 1, format,
+                                 &loader->err);
 }
 
 void loader_matrix(Loader *loader, Weight *out, u32 rows, u32 cols, Placement placement,
@@ -112,9 +133,10 @@ void loader_matrix(Loader *loader, Weight *out, u32 rows, u32 cols, Placement pl
     Name name;
     NAME_FROM_ARGUMENTS(name, module);
     StoredMatrix stored;
-    Space space = placement == PLACE_HOST ? SPACE_HOST : SPACE_BACKEND;
-    declared(loader, resolve(loader, str_from_c(name.text), out, &stored) &&
-                         add_matrix(loader, space, out, &stored));
+    Str text = str_from_c(name.text);
+    declared(loader, resolve(loader, text, out, &stored) &&
+                         (placement == PLACE_HOST ? add_host_matrix(loader, out, &stored)
+                                                  : add_dense(loader, text, out, &stored)));
 }
 
 bool loader_has_matrix(Loader *loader, const char *module, ...)
@@ -182,8 +204,10 @@ static bool resolve_stack(Loader *loader, const char *module, const char *child,
     Name name;
     const Tensor *stack =
         catalog_tensor(loader->catalog, set_name(&name, "%s.%s", module, child), err);
-    *out = (StoredMatrix){.format = FORMAT_BF16, .codes = stack};
-    return stack && tensor_check_float(stack, err) && tensor_check_shape(stack, 3, dims, err);
+    if (!stack)
+        return false;
+    *out = (StoredMatrix){.format = dialect_plain_format(stack), .codes = stack};
+    return tensor_check_float(stack, err) && tensor_check_shape(stack, 3, dims, err);
 }
 
 // The first expert of `gate_up_proj` [count, 2 width, hidden] and `down_proj`.
@@ -194,6 +218,8 @@ static bool resolve_stacks(Loader *loader, const char *module, u32 count, u32 hi
                        &out[GATE]) ||
         !resolve_stack(loader, module, "down_proj", (u64[]){count, hidden, width}, &out[DOWN]))
         return false;
+    if (!tensor_check_dtype(out[DOWN].codes, out[GATE].codes->info.dtype, &loader->err))
+        return false;
     out[UP] = out[GATE];
     out[UP].first_code_byte = out[UP].codes->info.bytes / count / 2;
     return true;
@@ -202,8 +228,10 @@ static bool resolve_stacks(Loader *loader, const char *module, u32 count, u32 hi
 static bool add_expert(Loader *loader, Expert *expert, const StoredMatrix *stored)
 {
     Weight *weights[] = {[DOWN] = &expert->down, [GATE] = &expert->gate, [UP] = &expert->up};
+    u32 wanted = quantised_expert_format(loader->quantising, stored->format);
+    u32 format = served_format(loader, stored->format, wanted, expert->up.rows | expert->up.cols);
     return manifest_add_matrices(&loader->manifest, SPACE_BANK, weights, stored, PROJECTION_COUNT,
-                                 &loader->err);
+                                 format, &loader->err);
 }
 
 // For experts that are alike: slices of stacks, or seeded.
@@ -318,7 +346,7 @@ static bool add_seeded_table(Loader *loader, Table *out, u64 rows, u32 cols, Str
         !start_table(loader, out, table, rows, ceil_div(rows, SEEDED_TABLE_SHARDS), cols))
         return false;
     for (u32 i = 0; i < out->shard_count; i++) {
-        if (!add_matrix(loader, SPACE_HOST, &out->shards[i], &stored))
+        if (!add_host_matrix(loader, &out->shards[i], &stored))
             return false;
     }
     return true;
@@ -358,7 +386,7 @@ static bool add_stored_table(Loader *loader, Table *out, u64 rows, u32 cols, Str
                         TENSOR_FORMAT " does not share shard_0's format and scale; use an export "
                                       "with one scale for the whole table",
                         TENSOR_ARG(stored.codes));
-        if (!add_matrix(loader, SPACE_HOST, shard, &stored))
+        if (!add_host_matrix(loader, shard, &stored))
             return false;
     }
     return true;
@@ -411,8 +439,9 @@ static bool transfer(Loader *loader, Backend *backend, Progress progress, Error 
 bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err)
 {
     ASSERT(loader->is_checked && loader->plan_memory);
-    if (loader->manifest.rounds_to_bf16)
-        log_line("nibble: rounding the checkpoint's F16 or F32 matrices to BF16");
+    if (loader->has_unquantisable)
+        log_line("nibble: not quantising matrices whose columns are no multiple of %d",
+                 RECODE_COLS);
     bool ok = transfer(loader, backend, progress, err);
     os_unmap(loader->plan_memory, PLAN_BYTES);
     loader->plan_memory = NULL;

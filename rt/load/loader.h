@@ -4,6 +4,7 @@
 #pragma once
 #include "rt/base/str.h"
 #include "rt/base/workers.h"
+#include "rt/load/quantise.h"
 #include "rt/op/backend.h"
 
 typedef struct Loader Loader;
@@ -17,6 +18,7 @@ typedef struct {
     // instead of reading shards. For benchmarks.
     bool seeded;
     Workers *workers;
+    Quantising quantising;
 } LoaderOptions;
 
 MUST_USE Loader *loader_open(Arena *keep, Arena scratch, LoaderOptions options, Error *err);

@@ -96,11 +96,6 @@ static void add_codes(Manifest *manifest, Space space, Weight *weight, const Sto
     if (!codes) {
         add_noise(manifest, space, bytes, seeded_matrix(weight->format, weight->cols).codes,
                   &weight->codes);
-    } else if (codes->info.dtype == DTYPE_F16 || codes->info.dtype == DTYPE_F32) {
-        u64 stored_bytes = bytes * dtype_bits(codes->info.dtype) / dtype_bits(DTYPE_BF16);
-        add_in_slices(manifest, (Job){JOB_TO_BF16, space, .bytes = bytes, .tensor = codes},
-                      extent_of(codes, stored->first_code_byte, stored_bytes), &weight->codes);
-        manifest->rounds_to_bf16 = true;
     } else {
         add_as_stored(manifest, space, codes, extent_of(codes, stored->first_code_byte, bytes),
                       ANY_BYTE, &weight->codes);
@@ -125,6 +120,21 @@ static void add_compressed_scales(Manifest *manifest, Space space, Weight *weigh
     add_job(manifest, job, streams, stored->csf->stream_count);
 }
 
+static void add_block_scales(Manifest *manifest, Space space, Weight *weight,
+                             const StoredMatrix *stored)
+{
+    Job job = {
+        .kind = JOB_BLOCK_SCALES,
+        .space = space,
+        .bytes = weight_scale_bytes(weight),
+        .tensor = stored->scales[0],
+        .recode.how = {.grid = stored->grid, .rows = weight->rows, .cols = weight->cols},
+    };
+    job.at = reserve(manifest, space, job.bytes, &weight->scales);
+    Extent input = extent_of(job.tensor, 0, job.tensor->info.bytes);
+    add_job(manifest, job, &input, 1);
+}
+
 static void add_scales(Manifest *manifest, Space space, Weight *weight, const StoredMatrix *stored)
 {
     u64 bytes = weight_scale_bytes(weight);
@@ -135,6 +145,8 @@ static void add_scales(Manifest *manifest, Space space, Weight *weight, const St
                   &weight->scales);
     else if (stored->csf)
         add_compressed_scales(manifest, space, weight, stored);
+    else if (weight->format == FORMAT_BLOCK_FP8)
+        add_block_scales(manifest, space, weight, stored);
     else
         add_as_stored(manifest, space, stored->scales[0], extent_of(stored->scales[0], 0, bytes),
                       largest_scale_byte(weight->format), &weight->scales);
@@ -151,18 +163,68 @@ static void add_gain(Manifest *manifest, Weight *weight, const StoredMatrix *sto
     add_job(manifest, job, &input, 1);
 }
 
-bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weights,
-                           const StoredMatrix *stored, u32 count, Error *err)
+static bool is_recoded(const Weight *weight, const StoredMatrix *stored)
 {
+    return stored->codes && (weight->format != stored->format || weight->format == FORMAT_BF16_SUM);
+}
+
+// The codes have their place already.
+static void add_recoding(Manifest *manifest, Space space, Weight *weight,
+                         const StoredMatrix *stored, u64 codes_at)
+{
+    u64 scales_at = reserve(manifest, space, weight_scale_bytes(weight), &weight->scales);
+    u64 row_code_bytes = weight_row_code_bytes(weight->format, weight->cols);
+    u64 row_scale_bytes = weight_row_scale_bytes(weight->format, weight->cols);
+    Dtype dtype = stored->codes->info.dtype;
+    u64 row_stored_bytes = (u64)weight->cols * dtype_bits(dtype) / 8;
+    const Tensor *scales = stored->scales[0] ? stored->scales[0] : stored->gain;
+    u64 job_rows = weight->format == FORMAT_NVFP4 ? weight->rows
+                                                  : ceil_div(JOB_BYTES / sizeof(f32), weight->cols);
+    weight->gain = 1;
+    for (u64 row = 0; row < weight->rows; row += job_rows) {
+        u32 rows = (u32)MIN(job_rows, weight->rows - row);
+        Job job = {
+            .kind = JOB_RECODE,
+            .space = space,
+            .at = codes_at + row * row_code_bytes,
+            .bytes = rows * row_code_bytes,
+            .scales_at = scales_at + row * row_scale_bytes,
+            .scale_bytes = rows * row_scale_bytes,
+            .tensor = stored->codes,
+            .recode = {{dtype, stored->grid, (u32)row, rows, weight->cols, weight->format},
+                       &weight->gain},
+        };
+        Extent inputs[] = {
+            extent_of(stored->codes, stored->first_code_byte + row * row_stored_bytes,
+                      rows * row_stored_bytes),
+            scales ? extent_of(scales, 0, scales->info.bytes) : (Extent){0},
+        };
+        add_job(manifest, job, inputs, scales ? 2 : 1);
+    }
+}
+
+bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weights,
+                           const StoredMatrix *stored, u32 count, u32 format, Error *err)
+{
+    u64 codes_at[MANIFEST_MAX_MATRICES] = {0};
+    ASSERT(count <= COUNT_OF(codes_at));
     for (u32 i = 0; i < count; i++) {
-        if (!admit(manifest, (u64)weights[i]->rows * weights[i]->cols, err))
+        Weight *weight = weights[i];
+        if (!admit(manifest, (u64)weight->rows * weight->cols, err))
             return false;
-        weights[i]->format = stored[i].format;
-        add_codes(manifest, space, weights[i], &stored[i]);
+        weight->format = format;
+        if (is_recoded(weight, &stored[i]))
+            codes_at[i] = reserve(manifest, space, weight_code_bytes(weight), &weight->codes);
+        else
+            add_codes(manifest, space, weight, &stored[i]);
     }
     for (u32 i = 0; i < count; i++) {
-        add_scales(manifest, space, weights[i], &stored[i]);
-        add_gain(manifest, weights[i], &stored[i]);
+        if (is_recoded(weights[i], &stored[i])) {
+            add_recoding(manifest, space, weights[i], &stored[i], codes_at[i]);
+        } else {
+            add_scales(manifest, space, weights[i], &stored[i]);
+            add_gain(manifest, weights[i], &stored[i]);
+        }
     }
     return true;
 }

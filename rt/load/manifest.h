@@ -32,7 +32,6 @@ typedef struct {
     Binding *bindings;
     u64 binding_count;
     u64 item_count; // No array above has more entries.
-    bool rounds_to_bf16;
 } Manifest;
 
 // What manifest_start takes from its arena, nearly all of it never touched.
@@ -40,10 +39,12 @@ typedef struct {
 
 Manifest manifest_start(Arena *arena);
 
-// Matrices of one space, whose shapes are set. Computed codes are laid out side by side, and so
-// are computed scales.
+#define MANIFEST_MAX_MATRICES 3
+
+// Matrices of one space, whose shapes are set. They are quantised if `format` is not the stored
+// one. Computed codes are laid out side by side, and so are computed scales.
 MUST_USE bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weights,
-                                    const StoredMatrix *stored, u32 count, Error *err);
+                                    const StoredMatrix *stored, u32 count, u32 format, Error *err);
 MUST_USE bool manifest_add_vector(Manifest *manifest, const f32 **out, const Tensor *tensor,
                                   f32 offset, Error *err);
 MUST_USE bool manifest_add_seeded_vector(Manifest *manifest, const f32 **out, u64 count,

@@ -61,12 +61,12 @@ static bool run_move(Move *move, const u8 *staging, u8 *out, Error *err)
         job.largest_byte = largest_scale_byte(FORMAT_NVFP4);
         job.csf.codec = item->csf;
         job.csf.rows = (u32)item->info.dims[0];
-        return job_run(&job, staging, out, err);
+        return job_run(&job, staging, (JobOutput){out}, err);
     }
     if (item->tensor->has_one_added) {
         job.kind = JOB_TO_F32;
         job.offset = -1;
-        return job_run(&job, staging, out, err);
+        return job_run(&job, staging, (JobOutput){out}, err);
     }
     memcpy(out, staging + move->inputs[0].at, move->bytes);
     return tensor_check_repeats(item->tensor, staging + move->inputs[0].at, err);

@@ -142,8 +142,15 @@ bool quant_config_format(const QuantConfig *config, Str module, u32 *format, Err
         const char *name;
         u32 format;
     } algorithms[] = {
-        {"nvfp4", FORMAT_NVFP4}, {"w4a16_nvfp4", FORMAT_NVFP4}, {"mxfp8", FORMAT_MXFP8},
-        {"fp8", FORMAT_FP8},     {"float8_e4m3fn", FORMAT_FP8}, {"bfloat16", FORMAT_BF16},
+        {"nvfp4", FORMAT_NVFP4},
+        {"w4a16_nvfp4", FORMAT_NVFP4},
+        {"mxfp8", FORMAT_MXFP8},
+        {"fp8", FORMAT_FP8},
+        {"float8_e4m3fn", FORMAT_FP8},
+        {"bfloat16", FORMAT_BF16},
+        {"fp8_pb_wo", FORMAT_BLOCK_FP8},
+        {"fp8_block_scales", FORMAT_BLOCK_FP8},
+        {"fp8_per_channel_per_token", FORMAT_BLOCK_FP8},
     };
     const Json *quantization = config->quantization;
     const Json *algorithm = json_get(quantization, "quant_algo");

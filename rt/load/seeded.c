@@ -8,6 +8,7 @@
 #define NVFP4_SCALE_RMS 93.8f     // 64 to 120.
 #define E4M3_RMS 0.845f           // 1/8 to 15/8.
 #define MXFP8_SCALE_RMS 0.01235f  // 2^-7 or 2^-6.
+#define BLOCK_SCALE_RMS 1.5275f   // 1 to 2.
 #define BF16_RMS_OVER_LEAST 6.83f // Four octaves; within 3%, by where in one they start.
 
 SeededMatrix seeded_matrix(u32 format, u32 cols)
@@ -22,6 +23,8 @@ SeededMatrix seeded_matrix(u32 format, u32 cols)
         return (SeededMatrix){.codes = e4m3, .gain = wanted_rms / E4M3_RMS};
     case FORMAT_MXFP8:
         return (SeededMatrix){e4m3, {0x0101, 0x7878}, wanted_rms / E4M3_RMS / MXFP8_SCALE_RMS};
+    case FORMAT_BLOCK_FP8:
+        return (SeededMatrix){e4m3, {0x007F, 0x3F80}, wanted_rms / E4M3_RMS / BLOCK_SCALE_RMS};
     default:
         return (SeededMatrix){
             {0xFFFF, 0}, {0x0707, 0x6868}, wanted_rms / E2M1_RMS / NVFP4_SCALE_RMS};

@@ -74,7 +74,7 @@ static bool stages_output(const Job *job)
 
 static u64 staging_need(const Job *job)
 {
-    u64 bytes = stages_output(job) ? round_up(job->bytes, READ_ALIGNMENT) : 0;
+    u64 bytes = stages_output(job) ? round_up(job->bytes + job->scale_bytes, READ_ALIGNMENT) : 0;
     for (u32 i = 0; i < job->input_count; i++)
         bytes += extent_room(&job->inputs[i]);
     return bytes;
@@ -105,7 +105,7 @@ typedef struct {
     const Job *jobs;
     u64 count;
     u8 *window;
-    u8 **outputs;
+    JobOutput *outputs;
 } Batch;
 
 static u64 jobs_that_fit(const Job *jobs, u64 count, u64 window_bytes)
@@ -135,11 +135,14 @@ static bool stage_batch(const Transfer *transfer, Arena scratch, Batch *batch, E
     u64 input_count = 0;
     for (u64 i = 0; i < batch->count; i++) {
         const Job *job = &batch->jobs[i];
-        if (stages_output(job))
-            batch->outputs[i] =
-                batch->window + layout_reserve(&layout, job->bytes, OUTPUT_ALIGNMENT);
-        else if (job->space != SPACE_BACKEND)
-            batch->outputs[i] = transfer->bases[job->space] + job->at;
+        if (stages_output(job)) {
+            u8 *out = batch->window +
+                      layout_reserve(&layout, job->bytes + job->scale_bytes, OUTPUT_ALIGNMENT);
+            batch->outputs[i] = (JobOutput){out, out + job->bytes};
+        } else if (job->space != SPACE_BACKEND) {
+            u8 *base = transfer->bases[job->space];
+            batch->outputs[i] = (JobOutput){base + job->at, base + job->scales_at};
+        }
         for (u32 input = 0; input < job->input_count; input++)
             inputs[input_count++] = &job->inputs[input];
     }
@@ -159,7 +162,7 @@ static bool run_job(const void *context, u64 index, Error *err)
 static bool run_batch(Transfer *transfer, Arena scratch, Batch batch, Error *err)
 {
     Backend *backend = transfer->backend;
-    batch.outputs = NEW(&scratch, u8 *, batch.count);
+    batch.outputs = NEW(&scratch, JobOutput, batch.count);
     // Finishing frees the other window for the next batch.
     if (!stage_batch(transfer, scratch, &batch, err) ||
         !in_parallel(transfer->workers, batch.count, run_job, &batch, err) ||
@@ -171,8 +174,12 @@ static bool run_batch(Transfer *transfer, Arena scratch, Batch batch, Error *err
         transfer->done_bytes += progress_bytes(job);
         if (job->space != SPACE_BACKEND)
             continue;
-        const u8 *from = stages_output(job) ? batch.outputs[i] : batch.window + job->inputs[0].at;
+        const u8 *from =
+            stages_output(job) ? batch.outputs[i].bytes : batch.window + job->inputs[0].at;
         backend->upload(backend, transfer->bases[SPACE_BACKEND] + job->at, from, job->bytes);
+        if (job->scale_bytes > 0)
+            backend->upload(backend, transfer->bases[SPACE_BACKEND] + job->scales_at,
+                            batch.outputs[i].scales, job->scale_bytes);
     }
     report(transfer, 0);
     return true;

@@ -3,8 +3,9 @@
 #include "ptx/formats.h"
 #include "rt/base/base.h"
 
-// W[n, k] = code[n, k] * scale[n, k / group] * gain. Codes and scales are row-major without
-// padding. They are aligned to 256 bytes in backend memory, and not at all in host banks.
+// W[n, k] = code[n, k] * scale[n, k / group] * gain, but see FORMAT_BF16_SUM. Codes and scales
+// are row-major without padding. They are aligned to 256 bytes in backend memory, and not at all in
+// host banks.
 typedef struct {
     u32 format;
     u32 rows;
@@ -21,6 +22,14 @@ u64 weight_code_bytes(const Weight *weight);
 u64 weight_scale_bytes(const Weight *weight);
 // Writes `cols` values. The weight must be in host memory.
 void weight_decode_row(const Weight *weight, u64 row, f32 *out);
+
+// The scale of a column of FORMAT_BLOCK_FP8.
+static inline f32 weight_block_scale(const u8 *row_scales, u64 col)
+{
+    f32 scale;
+    memcpy(&scale, row_scales + col / FP8_BLOCK * sizeof scale, sizeof scale);
+    return scale;
+}
 
 typedef struct {
     Weight gate;

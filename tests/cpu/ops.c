@@ -85,6 +85,11 @@ Test(cpu, linear_matches_the_reference)
          288,
          {{FORMAT_NVFP4, 67}, {FORMAT_MXFP8, 17}, {FORMAT_FP8, 33}, {FORMAT_BF16, 1}}},
         {"odd columns", INPUT_PLAIN, OUTPUT_ADD, 45, {{FORMAT_BF16, 18}, {FORMAT_FP8, 7}}},
+        {"ragged blocks",
+         INPUT_PLAIN,
+         OUTPUT_STORE,
+         421,
+         {{FORMAT_BLOCK_FP8, 19}, {FORMAT_BF16_SUM, 7}}},
         {"few columns", INPUT_PLAIN, OUTPUT_STORE, 3, {{FORMAT_BF16, 9}}},
         {"swiglu into streams", INPUT_SWIGLU, OUTPUT_STREAMS, 48, {{FORMAT_NVFP4, 50}}},
     };
@@ -128,6 +133,7 @@ Test(cpu, experts_match_the_reference)
         {"NVFP4 with a shared expert", FORMAT_NVFP4, 13, 3, 80, 48, 21, true},
         {"more than 256 experts, in place", FORMAT_FP8, 300, 10, 24, 9, 0, false},
         {"every expert", FORMAT_MXFP8, 2, 2, 64, 32, 0, true},
+        {"block FP8", FORMAT_BLOCK_FP8, 3, 2, 272, 48, 0, false},
         {"one expert", FORMAT_BF16, 5, 1, 37, 19, 70, false},
     };
     CHECK_ALL(build_experts, shapes);

@@ -11,7 +11,7 @@ Test(vector, decodes_every_code_as_the_formats_define_it)
     for (u32 i = 0; i < COUNT_OF(scales); i++)
         scales[i] = (u8)(110 + i % 16);
 
-    for (u32 format = FORMAT_FP8; format < FORMAT_COUNT; format++) {
+    for (u32 format = FORMAT_FP8; format <= FORMAT_NVFP4; format++) {
         Weight weight = {format, 1, format == FORMAT_NVFP4 ? 512 : 256, 0.5f, codes, scales};
         f32 got[512];
         f32 expected[512];

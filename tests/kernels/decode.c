@@ -71,6 +71,13 @@ Test(decode, linear_takes_every_format_and_ragged_shapes)
         {"mxfp8", 6176, INPUT_NORM, OUTPUT_ADD, {{FORMAT_MXFP8, 17}}},
         {"nvfp4", 576, INPUT_NORM, OUTPUT_STORE, {{FORMAT_NVFP4, 100}}},
         {"wide nvfp4", 12320, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_NVFP4, 16}}},
+        {"block fp8", 6160, INPUT_NORM, OUTPUT_ADD, {{FORMAT_BLOCK_FP8, 21}}},
+        {"bf16 sum", 3080, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_BF16_SUM, 21}}},
+        {"shared codes",
+         592,
+         INPUT_SWIGLU,
+         OUTPUT_STORE,
+         {{FORMAT_BLOCK_FP8, 18}, {FORMAT_FP8, 3}, {FORMAT_BF16_SUM, 17}, {FORMAT_BF16, 1}}},
         {"many tiles", 96, INPUT_NORM, OUTPUT_STORE, {{FORMAT_NVFP4, 4500}, {FORMAT_BF16, 5}}},
         {"mixed",
          2560,
@@ -127,6 +134,8 @@ Test(decode, experts_give_the_same_sum_from_any_cache)
         {"cached", FORMAT_NVFP4, 16, 4, 256, 128, FORMAT_NVFP4, 128, OUTPUT_ADD, 16},
         {"small cache", FORMAT_NVFP4, 16, 4, 96, 640, FORMAT_BF16, 640, OUTPUT_STREAMS, 6},
         {"tiny cache", FORMAT_MXFP8, 9, 9, 64, 96, FORMAT_FP8, 48, OUTPUT_ADD, 2},
+        {"block fp8", FORMAT_BLOCK_FP8, 6, 3, 400, 144, FORMAT_BF16_SUM, 72, OUTPUT_ADD, 4},
+        {"bf16 sum", FORMAT_BF16_SUM, 5, 2, 48, 200, FORMAT_BLOCK_FP8, 400, OUTPUT_ADD, 3},
         {"no cache", FORMAT_BF16, 7, 2, 40, 360, 0, 0, OUTPUT_STORE, 0},
         {"512 experts", FORMAT_NVFP4, 512, 10, 32, 32, FORMAT_MXFP8, 32, OUTPUT_STREAMS, 512},
         {"700 experts", FORMAT_FP8, 700, 3, 16, 16, 0, 0, OUTPUT_STORE, 100},
@@ -168,6 +177,8 @@ Test(decode, hyper_read_mixes_any_number_of_streams)
     static const HyperShape shapes[] = {
         {"real rank", FORMAT_BF16, 4, 256, 320, true},
         {"ragged", FORMAT_BF16, 3, 40, 8, true},
+        {"block fp8", FORMAT_BLOCK_FP8, 2, 256, 144, true},
+        {"bf16 sum", FORMAT_BF16_SUM, 3, 40, 24, true},
         {"final mixer", FORMAT_MXFP8, 2, 96, 32, false},
     };
     for (u32 i = 0; i < COUNT_OF(shapes); i++)

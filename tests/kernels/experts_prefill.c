@@ -71,6 +71,8 @@ Test(experts_prefill, matches_the_reference_in_every_format)
         {"NVFP4", {21, 2}, FORMAT_NVFP4, 8, 3, 160, 96, 64, OUTPUT_STORE, 8},
         {"MXFP8", {9}, FORMAT_MXFP8, 5, 2, 96, 32, 32, OUTPUT_STREAMS, 5},
         {"FP8", {9}, FORMAT_FP8, 4, 2, 528, 48, 0, OUTPUT_STORE, 4},
+        {"block FP8", {9}, FORMAT_BLOCK_FP8, 4, 2, 272, 144, 0, OUTPUT_STORE, 4},
+        {"BF16 sum", {9}, FORMAT_BF16_SUM, 4, 2, 72, 136, 0, OUTPUT_STORE, 4},
         {"BF16", {9, 1}, FORMAT_BF16, 4, 4, 72, 136, 40, OUTPUT_ADD, 4},
     };
     check(shapes, COUNT_OF(shapes));

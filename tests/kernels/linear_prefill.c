@@ -2,7 +2,8 @@
 
 #include "tests/support/rig.h"
 
-// Activations are rounded to bf16 once, by at most 2^-8 each; weights are exact.
+// Activations are rounded to bf16 once, by at most 2^-8 each and mostly by under half of that.
+// So are block FP8 weights; others are exact.
 #define TOLERANCE 0x1p-8f
 #define STREAMS 3
 
@@ -62,6 +63,8 @@ Test(linear_prefill, decodes_every_format_over_ragged_tiles)
         {"FP8", {128, 65, 2}, 336, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_FP8, 200}}},
         {"MXFP8", {97, 32}, 352, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_MXFP8, 129}}},
         {"NVFP4", {129, 5}, 416, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_NVFP4, 257}}},
+        {"block FP8", {33}, 400, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_BLOCK_FP8, 131}}},
+        {"BF16 sum", {33}, 200, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_BF16_SUM, 131}}},
         {"one chunk", {3}, 8, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_BF16, 48}}},
         {"half a stage", {3}, 32, INPUT_PLAIN, OUTPUT_STORE, {{FORMAT_NVFP4, 48}}},
     };

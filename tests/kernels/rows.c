@@ -16,7 +16,8 @@ static void build_formats(Rig *rig, const void *shape)
 {
     (void)shape;
     static const u32 cols[FORMAT_COUNT] = {
-        [FORMAT_BF16] = 77, [FORMAT_FP8] = 53, [FORMAT_MXFP8] = 96, [FORMAT_NVFP4] = 80};
+        [FORMAT_BF16] = 77,  [FORMAT_FP8] = 53,      [FORMAT_MXFP8] = 96,
+        [FORMAT_NVFP4] = 80, [FORMAT_BF16_SUM] = 35, [FORMAT_BLOCK_FP8] = 141};
     for (u32 format = 0; format < FORMAT_COUNT; format++) {
         Weight rows = rig_weight(rig, format, TOKENS * ROWS_PER_TOKEN, cols[format]);
         add_dequantize(rig, rows, ROWS_PER_TOKEN);

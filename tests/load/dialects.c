@@ -34,9 +34,10 @@ Test(dialects, decides_each_module_from_its_tensors_whatever_the_config_says)
         u32 format;
         f32 value;
     } expected[] = {
-        {FORMAT_BF16, 3},      {FORMAT_NVFP4, 1.5f},       {FORMAT_NVFP4, 0.75f},
-        {FORMAT_FP8, 10},      {FORMAT_MXFP8, 256},        {FORMAT_MXFP8, 0.5f},
-        {FORMAT_BF16, 2.125f}, {FORMAT_BF16, 0.74609375f},
+        {FORMAT_BF16, 3},          {FORMAT_NVFP4, 1.5f},
+        {FORMAT_NVFP4, 0.75f},     {FORMAT_FP8, 10},
+        {FORMAT_MXFP8, 256},       {FORMAT_MXFP8, 0.5f},
+        {FORMAT_BF16_SUM, 2.125f}, {FORMAT_BF16_SUM, 0x1.7E7E8p-1f},
     };
 
     Loader *loader = open_loader();
@@ -54,6 +55,31 @@ Test(dialects, decides_each_module_from_its_tensors_whatever_the_config_says)
         cr_expect_eq(weight_at(&weights[1][i], 1, 31), expected[i].value, "m%u", i);
         cr_expect_eq(((u64)weights[0][i].codes | (u64)weights[0][i].scales) % 256, 0);
         cr_expect_eq(pin_holding(weights[1][i].codes, 1), -1);
+    }
+}
+
+Test(dialects, holds_every_f16_exactly)
+{
+    enum {
+        FINITE = 0x7C00
+    };
+    static u16 codes[2][FINITE];
+    for (u32 i = 0; i < 2 * FINITE; i++)
+        codes[i / FINITE][i % FINITE] = (u16)(i / FINITE << 15 | i % FINITE);
+    put("F16", "2,31744", codes, "m.weight");
+    write_shard("model.safetensors");
+    Loader *loader = open_loader();
+    Weight weight;
+    loader_matrix(loader, &weight, 2, FINITE, PLACE_BACKEND, "m");
+    load(loader);
+
+    static f32 row[FINITE];
+    for (u32 sign = 0; sign < 2; sign++) {
+        weight_decode_row(&weight, sign, row);
+        for (u32 code = 0; code < FINITE; code++) {
+            f64 size = code < 1024 ? code : (f64)(1024 + code % 1024) * (1 << (code / 1024 - 1));
+            cr_assert_eq(row[code], (sign ? -size : size) * 0x1p-24, "code %u", code);
+        }
     }
 }
 
@@ -185,8 +211,8 @@ Test(dialects, refuses_other_formats_and_shapes_by_name)
         const char *tensors[3][3];
         const char *cause;
     } cases[] = {
-        {{{"weight", "F8_E4M3", "256,256"}, {"weight_scale", "BF16", "256,1"}}, "per-channel FP8"},
-        {{{"weight", "F8_E4M3", "256,256"}, {"weight_scale_inv", "F32", "2,2"}}, "block FP8"},
+        {{{"weight", "F8_E4M3", "256,256"}, {"weight_scale_inv", "F32", "4,4"}}, "blocks of 128"},
+        {{{"weight", "F8_E4M3", "256,256"}, {"weight_scale", "F32", "4,1"}}, "blocks of 128"},
         {{{"weight", "F8_E4M3", "256,256"}}, "no tensor m.weight_scale;"},
         {{{"weight", "F8_E4M3FNUZ", "256,256"}, {"weight_scale", "F32", ""}}, "F8_E4M3FNUZ with"},
         {{{"weight", "BF16", "256,256"}, {"weight_scale", "F32", ""}}, "BF16 with F32 scales"},
@@ -254,6 +280,9 @@ Test(dialects, refuses_scales_that_the_kernels_would_get_wrong)
     for (u32 i = 0; i < COUNT_OF(gains); i++) {
         put_nvfp4("m", "256,128", "256,16", gains[i]);
         expect_read_fails(declare_m(PLACE_BACKEND), "no usable scale");
+        put("F8_E4M3", "256,256", NULL, "m.weight");
+        put("F32", "2,2", (f32[]){1, 1, 1, gains[i]}, "m.weight_scale_inv");
+        expect_read_fails(declare_m(PLACE_BACKEND), "negative, infinite or NaN scale");
     }
 }
 
@@ -269,23 +298,31 @@ Test(dialects, refuses_unknown_methods_and_rotations)
 // These files come from the reference safetensors library and ml_dtypes.
 Test(dialects, agrees_with_the_golden_values)
 {
-    static const char *const modules[] = {"modelopt", "ct", "fp8", "mxfp8"};
+    static const struct {
+        const char *name;
+        u32 rows;
+        u32 cols;
+    } modules[] = {{"modelopt", 32, 128}, {"ct", 32, 128},    {"fp8", 32, 128},
+                   {"mxfp8", 32, 128},    {"fp8ch", 32, 128}, {"fp8blk", 136, 272}};
     copy_shared("checkpoints/generated-formats.safetensors", "model.safetensors");
     Loader *loader = open_loader();
     Weight weights[COUNT_OF(modules)];
     const f32 *expected[COUNT_OF(modules)];
     for (u32 i = 0; i < COUNT_OF(modules); i++) {
-        loader_matrix(loader, &weights[i], 32, 128, PLACE_BACKEND, "%s", modules[i]);
-        loader_vector(loader, &expected[i], 32 * 128, 0, "%s.expected", modules[i]);
+        loader_matrix(loader, &weights[i], modules[i].rows, modules[i].cols, PLACE_BACKEND, "%s",
+                      modules[i].name);
+        loader_vector(loader, &expected[i], (u64)modules[i].rows * modules[i].cols, 0,
+                      "%s.expected", modules[i].name);
     }
     load(loader);
     for (u32 i = 0; i < COUNT_OF(modules); i++) {
+        u32 cols = modules[i].cols;
         f32 worst = 0;
-        for (u32 at = 0; at < 32 * 128; at++) {
-            f32 error = fabsf(weight_at(&weights[i], at / 128, at % 128) - expected[i][at]);
+        for (u32 at = 0; at < modules[i].rows * cols; at++) {
+            f32 error = fabsf(weight_at(&weights[i], at / cols, at % cols) - expected[i][at]);
             worst = MAX(worst, error == 0 ? 0 : error / fabsf(expected[i][at]));
         }
         // `ct` was divided where we multiply by a reciprocal: two more roundings.
-        cr_expect_leq(worst, i == 1 ? 0x1p-22f : 0, "%s", modules[i]);
+        cr_expect_leq(worst, i == 1 ? 0x1p-22f : 0, "%s", modules[i].name);
     }
 }

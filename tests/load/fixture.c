@@ -128,28 +128,34 @@ Str copy_shared(const char *file, const char *name)
     return content;
 }
 
-static Loader *try_open(bool seeded, Error *err)
+static Loader *try_open(LoaderOptions options, Error *err)
 {
-    LoaderOptions options = {.folder = folder_path(""), .seeded = seeded, .workers = workers};
+    options.folder = folder_path("");
+    options.workers = workers;
     return loader_open(&test_arena, arena_reserve(64 * MIB), options, err);
 }
 
-static Loader *must_open(bool seeded)
+static Loader *must_open(LoaderOptions options)
 {
     Error err = {0};
-    Loader *loader = try_open(seeded, &err);
+    Loader *loader = try_open(options, &err);
     cr_assert(loader, "%s", err.message);
     return loader;
 }
 
 Loader *open_loader(void)
 {
-    return must_open(false);
+    return must_open((LoaderOptions){0});
 }
 
 Loader *open_seeded(void)
 {
-    return must_open(true);
+    return must_open((LoaderOptions){.seeded = true});
+}
+
+Loader *open_quantising(Quantising quantising)
+{
+    return must_open((LoaderOptions){.quantising = quantising});
 }
 
 LoadSizes check(Loader *loader)
@@ -228,7 +234,7 @@ void load(Loader *loader)
 void expect_open_fails(const char *cause)
 {
     Error err = {0};
-    cr_expect_null(try_open(false, &err));
+    cr_expect_null(try_open((LoaderOptions){0}, &err));
     expect_message(err, cause);
 }
 

@@ -27,6 +27,7 @@ Str read_shared(const char *file);
 
 Loader *open_loader(void);
 Loader *open_seeded(void);
+Loader *open_quantising(Quantising quantising);
 LoadSizes check(Loader *loader);
 void load(Loader *loader);
 void expect_open_fails(const char *cause);

@@ -2,6 +2,10 @@
 
 LOAD_SUITE(seeded);
 
+static const u32 formats_by_module[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_MXFP8, FORMAT_NVFP4,
+                                        FORMAT_BLOCK_FP8};
+#define SEEDED_FORMATS COUNT_OF(formats_by_module)
+
 static f32 mean_row_norm(const Weight *weight)
 {
     f32 *row = NEW(&test_arena, f32, weight->cols);
@@ -20,12 +24,13 @@ Test(seeded, gives_rows_of_unit_norm_and_distinct_experts_in_every_format)
         "hf_quant_config.json",
         S("{\"quantization\": {\"quant_algo\": \"MIXED_PRECISION\", \"quantized_layers\": {"
           "\"model.m1\": {\"quant_algo\": \"FP8\"}, \"m2\": {\"quant_algo\": \"MXFP8\"},"
+          "\"m4\": {\"quant_algo\": \"FP8_PB_WO\"},"
           "\"model.language_model.m3\": {\"quant_algo\": \"W4A16_NVFP4\"}}}}"));
     Loader *loader = open_seeded();
-    Weight weights[FORMAT_COUNT];
-    Expert experts[FORMAT_COUNT][2];
-    Table tables[FORMAT_COUNT];
-    for (u32 format = 0; format < FORMAT_COUNT; format++) {
+    Weight weights[SEEDED_FORMATS];
+    Expert experts[SEEDED_FORMATS][2];
+    Table tables[SEEDED_FORMATS];
+    for (u32 format = 0; format < SEEDED_FORMATS; format++) {
         loader_matrix(loader, &weights[format], 200, 2560, PLACE_BACKEND, "m%u", format);
         loader_experts(loader, experts[format], 2, 640, 256, "m%u.experts", format);
         loader_table(loader, &tables[format], 60001, 160, "m%u.ngram_embedding", format);
@@ -35,13 +40,13 @@ Test(seeded, gives_rows_of_unit_norm_and_distinct_experts_in_every_format)
     loader_vector(loader, &step_bias, 64, 0, "dt_bias");
     load(loader);
 
-    for (u32 format = 0; format < FORMAT_COUNT; format++) {
+    for (u32 format = 0; format < SEEDED_FORMATS; format++) {
         const Expert *pair = experts[format];
         const Table *table = &tables[format];
         const Weight *samples[] = {&weights[format], &pair[1].down,
                                    &table->shards[60000 / table->shard_rows]};
         for (u32 i = 0; i < COUNT_OF(samples); i++) {
-            cr_expect_eq(samples[i]->format, format);
+            cr_expect_eq(samples[i]->format, formats_by_module[format]);
             // 3% for BF16 noise, and 1% for sampling 75,000 values. A NaN code fails this too.
             cr_expect_float_eq(mean_row_norm(samples[i]), 1, 0.04, "format %u", format);
         }

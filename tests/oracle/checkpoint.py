@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ class Recipe:
     config: Config
     storage: Storage
     shard_bytes: int = 4 << 20
+    rewrite: Callable[[list[Module]], list[Module]] = list  # Into another dialect.
 
 
 def write_json(path: Path, value: object) -> None:
@@ -163,7 +164,7 @@ def write_checkpoint(folder: Path, recipe: Recipe, with_weights: bool = True) ->
     write_config(folder, recipe.config, layout.quantised)
     write_tokenizer(folder, text_config(recipe.config)["vocab_size"])
     if with_weights:
-        write_shards(folder, layout.modules, recipe.shard_bytes)
+        write_shards(folder, recipe.rewrite(layout.modules), recipe.shard_bytes)
 
 
 def checksum(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Seeded random matrices in each storage format, and NVFP4 quantisation of real ones.
+"""Seeded random matrices in each storage format, and quantisation of real ones.
 
 The bytes depend only on PCG64's raw stream and on exactly rounded arithmetic, so they are the
 same with every numpy version.
@@ -19,7 +19,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 # In the order in which the reference writer stores them.
-DTYPE_BYTES = {"I64": 8, "F32": 4, "BF16": 2, "F8_E4M3": 1, "U8": 1}
+DTYPE_BYTES = {"I64": 8, "F32": 4, "BF16": 2, "F16": 2, "F8_E4M3": 1, "U8": 1}
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 E4M3 = np.array(
@@ -68,6 +68,10 @@ def nearest_code(values: Array, magnitudes: Array, sign_bit: int) -> Array:
 def to_bf16(values: Array) -> Array:
     bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
     return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, dtype=np.uint16)
+
+
+def from_bf16(codes: Array) -> Array:
+    return (codes.astype(np.uint32) << 16).view(np.float32)
 
 
 def rms(values: Array) -> float:
@@ -192,6 +196,19 @@ def random_table(name: str, shards: int, rows: int, cols: int, form: Format) -> 
         gain = scalar(1 / nvfp4_rms(lowest_scale))
         modules.append(constant(f"{name}.weight_scale_2", "F32", gain))
     return modules
+
+
+def quantised_mxfp8(name: str, weights: Array) -> Module:
+    """Rounds a real matrix to MXFP8, with the least scales under which nothing saturates."""
+    rows, cols = weights.shape
+
+    def make() -> list[Array]:
+        groups = weights.reshape(-1, 32).astype(np.float64)
+        exponents = np.ceil(np.log2(np.abs(groups).max(axis=1) / 448))
+        codes = nearest_code(groups / np.exp2(exponents)[:, None], E4M3, 0x80)
+        return [codes, (exponents + 127).astype(np.uint8)]
+
+    return Module(matrix_tensors(name, rows, cols, Format.MXFP8), make)
 
 
 def quantised_nvfp4(name: str, weights: Array) -> Module:

@@ -9,12 +9,14 @@ import transformers
 
 from tests.oracle import expected, reference, scores
 from tests.oracle.checkpoint import checksum, write_checkpoint
+from tests.oracle.dialects import DIALECTS
 from tests.oracle.faults import FAULTS
 from tests.oracle.recipes import TINY_MODELS
 
 PROMPT_TOKENS = 86  # Past the indexer's budget, and not a whole number of its blocks.
 NEW_TOKENS = 9  # Prefill gives the first.
 PROMPTS = 6
+RECIPES = TINY_MODELS | DIALECTS
 
 
 def narrowest_lead(trace: scores.Trace) -> float:
@@ -23,7 +25,7 @@ def narrowest_lead(trace: scores.Trace) -> float:
 
 
 def generate(name: str, folder: Path) -> expected.Expected:
-    write_checkpoint(folder, TINY_MODELS[name])
+    write_checkpoint(folder, RECIPES[name])
     source = reference.read_source(folder)
     model = reference.build_model(source)
     vocabulary, end = source.config["vocab_size"], source.config["eos_token_id"]
@@ -42,14 +44,14 @@ def generate(name: str, folder: Path) -> expected.Expected:
     fault_errors = {
         fault.__name__: scores.measure(trace, rows)
         for fault in FAULTS
-        if (rows := fault(source, trace.tokens))
+        if name in TINY_MODELS and (rows := fault(source, trace.tokens))
     }
     return expected.Expected(checksum(folder), trace, bf16_errors, fault_errors)
 
 
 def main() -> None:
     made_by = f"transformers {transformers.__version__}, torch {torch.__version__}"
-    for name in sys.argv[1:] or TINY_MODELS:
+    for name in sys.argv[1:] or RECIPES:
         with tempfile.TemporaryDirectory() as folder:
             result = generate(name, Path(folder))
         expected.save(name, result, made_by)

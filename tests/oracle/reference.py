@@ -37,17 +37,25 @@ class Source:
         pairs = [[E2M1[byte & 15], E2M1[byte >> 4]] for byte in range(256)]
         self.code_pairs = torch.tensor(pairs, device=self.device)
 
+    def nvfp4(self, module: str, codes: torch.Tensor) -> torch.Tensor:
+        scales = self.tensors[f"{module}.weight_scale"].float().unsqueeze(-1)
+        return (self.code_pairs[codes.int()].view(len(codes), -1, 16) * scales).flatten(1)
+
     def matrix(self, module: str) -> torch.Tensor:
+        if (packed := self.tensors.get(f"{module}.weight_packed")) is not None:
+            return self.nvfp4(module, packed) / self.tensors[f"{module}.weight_global_scale"]
         weight = self.tensors[f"{module}.weight"]
         owner = re.sub(r"\.shard_\d+$", "", module)  # A table's shards share its gain.
         if weight.dtype == torch.uint8:
-            scales = self.tensors[f"{module}.weight_scale"].float().unsqueeze(-1)
-            groups = self.code_pairs[weight.int()].view(len(weight), -1, 16) * scales
-            return groups.flatten(1) * self.tensors[f"{owner}.weight_scale_2"]
+            return self.nvfp4(module, weight) * self.tensors[f"{owner}.weight_scale_2"]
         if weight.dtype != torch.float8_e4m3fn:
             return weight
-        scales = self.tensors[f"{owner}.weight_scale"]
+        scales = self.tensors.get(f"{owner}.weight_scale_inv")
+        scales = self.tensors[f"{owner}.weight_scale"] if scales is None else scales
         if scales.dtype != torch.uint8:
+            if scales.dim() > 1 and len(scales) != len(weight):
+                blocks = scales.flatten(1).repeat_interleave(128, 0).repeat_interleave(128, 1)
+                scales = blocks[: weight.shape[0], : weight.shape[1]]
             return weight.float() * scales.float()
         groups = weight.float().view(len(weight), -1, 32)
         return (groups * torch.exp2(scales.float() - 127).unsqueeze(-1)).flatten(1)
@@ -70,11 +78,16 @@ class Source:
                     part.copy_(self.matrix(f"{module}.{index}.{projection}_proj"))
 
 
+def text_only_name(name: str) -> str:
+    bare = re.sub(r"^(model\.language_model\.|(language_model\.)?(model\.)?)", "", name)
+    return bare if bare.startswith(("lm_head.", "mtp.")) else f"model.{bare}"
+
+
 def read_source(folder: Path, device: str = "cpu") -> Source:
     config = text_config(json.loads((folder / "config.json").read_text()))
     config.pop("quantization_config", None)
     tensors = {
-        name.replace("model.language_model.", "model."): tensor
+        text_only_name(name): tensor
         for shard in folder.glob("*.safetensors")
         for name, tensor in load_file(shard, device=device).items()
     }

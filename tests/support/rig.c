@@ -199,6 +199,22 @@ static u8 random_e4m3(Random *random)
     return (code & 0x7F) == 0x7F ? code - 1 : code;
 }
 
+static void fill_scales(Random *random, u32 format, u8 *scales, u64 bytes)
+{
+    if (format == FORMAT_BLOCK_FP8) {
+        for (u64 i = 0; i < bytes; i += sizeof(f32))
+            memcpy(&scales[i], &(f32){uniform(random, 1e-4f, 9e-4f)}, sizeof(f32));
+    } else if (format == FORMAT_BF16_SUM) { // As large as the codes, so that a fault in them shows.
+        for (u64 i = 0; i < bytes; i += sizeof(bf16))
+            memcpy(&scales[i], &(bf16){bf16_from_f32(uniform(random, -1, 1))}, sizeof(bf16));
+    } else {
+        for (u64 i = 0; i < bytes; i++) {
+            u64 bits = random_next(random);
+            scales[i] = (u8)(format == FORMAT_NVFP4 ? 0x38 + bits % 24 : 120 + bits % 3);
+        }
+    }
+}
+
 static Weight random_weight(Arena *arena, Random *random, u32 format, u32 rows, u32 cols)
 {
     Weight weight = {.format = format, .rows = rows, .cols = cols, .gain = 1};
@@ -208,17 +224,14 @@ static Weight random_weight(Arena *arena, Random *random, u32 format, u32 rows, 
     u8 *codes = NEW(arena, u8, code_bytes + 1) + 1;
     u8 *scales = NEW(arena, u8, scale_bytes + 2) + 1;
     for (u64 i = 0; i < code_bytes; i++) {
-        if (format == FORMAT_BF16) {
+        if (CODE_FORMAT(format) == FORMAT_BF16) {
             bf16 code = bf16_from_f32(uniform(random, -1, 1));
             memcpy(&codes[i++], &code, sizeof code);
         } else {
             codes[i] = format == FORMAT_NVFP4 ? (u8)random_next(random) : random_e4m3(random);
         }
     }
-    for (u64 i = 0; i < scale_bytes; i++) {
-        u64 bits = random_next(random);
-        scales[i] = (u8)(format == FORMAT_NVFP4 ? 0x38 + bits % 24 : 120 + bits % 3);
-    }
+    fill_scales(random, format, scales, scale_bytes);
     weight.codes = codes;
     weight.scales = scale_bytes ? scales : NULL;
 
