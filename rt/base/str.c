@@ -48,6 +48,7 @@ u64 str_partial_match(Str str, Str wanted)
 
 bool char_in(char byte, const char *set)
 {
+    // NOLINTNEXTLINE(bugprone-not-null-terminated-result): the terminator is not in the set.
     return memchr(set, byte, strlen(set));
 }
 

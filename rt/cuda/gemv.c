@@ -29,6 +29,7 @@ u32 gemv_units(u32 format, u32 steps)
 
 Tiling gemv_tiling(const Lowering *lowering, u32 tiles, u32 steps, u32 units)
 {
+    ASSERT(tiles > 0 && steps > 0);
     u32 one_batch_split = (u32)ceil_div(steps, TILE_MAX_BATCH);
     u32 filling_split = MAX(lowering->sm_count * WARPS_PER_SM / tiles, 1);
     u32 split = MIN(MIN(one_batch_split, filling_split), MAX_SPLIT);
