@@ -1,3 +1,4 @@
+#include "rt/cli/freetoken.h"
 #include "rt/cli/options.h"
 
 #define MAX_NAME_BYTES 32
@@ -44,7 +45,7 @@ static bool is_called(const Option *option, Str name)
 
 static bool option_find(CommandId command, Str name, OptionId *out, Error *err)
 {
-    OptionId nearest = OPTION_HELP;
+    const char *nearest = options[OPTION_HELP].name;
     for (OptionId id = 0; id < OPTION_COUNT; id++) {
         const Option *option = &options[id];
         bool applies = option->commands & 1u << command;
@@ -54,11 +55,14 @@ static bool option_find(CommandId command, Str name, OptionId *out, Error *err)
                                    option->name, commands[__builtin_ctz(option->commands)].name,
                                    commands[command].name);
         }
-        if (applies && distance(name, option->name) < distance(name, options[nearest].name))
-            nearest = id;
+        if (applies && distance(name, option->name) < distance(name, nearest))
+            nearest = option->name;
     }
-    return fail(err, ERR_USAGE, "unknown flag %.*s; the nearest is %s", STR_ARG(name),
-                options[nearest].name);
+    for (const IdleFlag *flag = idle_flags; flag->name && command_has_engine(command); flag++) {
+        if (distance(name, flag->name) < distance(name, nearest))
+            nearest = flag->name;
+    }
+    return fail(err, ERR_USAGE, "unknown flag %.*s; the nearest is %s", STR_ARG(name), nearest);
 }
 
 static bool parse_choice(Str choices, Str word, u64 *index)
@@ -74,11 +78,13 @@ static bool parse_choice(Str choices, Str word, u64 *index)
     return false;
 }
 
-// Units are powers of 1024, however they are spelled: 32G, 32gb, 32GiB. A bare number is refused,
-// because nobody means 32 bytes.
+// Units are powers of 1024, however they are spelled: 32G, 32gb, 32GiB. A bare number is bytes, but
+// nobody means 32 of them.
 static bool parse_size(const char *text, u64 *bytes)
 {
     static const char units[] = "kmgt";
+    if (str_to_u64(str_from_c(text), bytes))
+        return *bytes >= MIB;
     char *unit;
     f64 number = strtod(text, &unit);
     const char *found = memchr(units, *unit | 0x20, sizeof units - 1);
@@ -123,28 +129,58 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
     }
 }
 
-// Moves *words past the value, if that is a word of its own.
+// Moves *words past the value, if that is a word of its own. No placeholder means no value.
+static bool take_value(const char *name, const char *placeholder, char *const **words,
+                       const char **value, Error *err)
+{
+    i64 equals = str_find(str_from_c(**words), S("="), 0);
+    *value = "";
+    if (!placeholder)
+        return equals < 0 || fail(err, ERR_USAGE, "%s takes no value", name);
+    *value = equals < 0 ? *++*words : **words + equals + 1;
+    if (!*value || (equals < 0 && str_starts_with(str_from_c(*value), S("--"))))
+        return fail(err, ERR_USAGE, "%s needs a value: %s %s", name, name, placeholder);
+    return true;
+}
+
+static bool parse_idle_flag(const IdleFlag *flag, char *const **words, Error *err)
+{
+    const char *value;
+    u64 index;
+    return take_value(flag->name, flag->placeholder, words, &value, err) &&
+           idle_flag_answer(
+               flag, flag->met && parse_choice(str_from_c(flag->met), str_from_c(value), &index),
+               err);
+}
+
 static bool parse_flag(CommandId command, char *const **words, Arguments *out, Error *err)
 {
     Str word = str_from_c(**words);
     i64 equals = str_find(word, S("="), 0);
+    Str name = equals < 0 ? word : str_slice(word, 0, (u64)equals);
+    for (const IdleFlag *flag = idle_flags; flag->name && command_has_engine(command); flag++) {
+        if (str_equal(name, str_from_c(flag->name)))
+            return parse_idle_flag(flag, words, err);
+    }
     OptionId id;
-    if (!option_find(command, equals < 0 ? word : str_slice(word, 0, (u64)equals), &id, err))
+    if (!option_find(command, name, &id, err))
         return false;
     const Option *option = &options[id];
     out->settings[id].given = true;
+    const char *value;
     if (option->kind == VALUE_NONE)
-        return equals < 0 || fail(err, ERR_USAGE, "%s takes no value", option->name);
-
-    const char *value = equals < 0 ? *++*words : word.at + equals + 1;
-    if (!value || (equals < 0 && str_starts_with(str_from_c(value), S("--"))))
-        return fail(err, ERR_USAGE, "%s needs a value: %s %s", option->name, option->name,
-                    option->placeholder);
-    return parse_value(option, value, &out->settings[id], err);
+        return take_value(option->name, NULL, words, &value, err);
+    return take_value(option->name, option->placeholder, words, &value, err) &&
+           parse_value(option, value, &out->settings[id], err);
 }
 
 static bool take_operand(const Command *command, const char *word, Arguments *out, Error *err)
 {
+    Setting *model = &out->settings[OPTION_MODEL];
+    if (command->names_model && !model->given) {
+        *model = (Setting){.given = true, .text = word};
+        return true;
+    }
     if (!command->operand)
         return fail(err, ERR_USAGE, "`nibble %s` takes only flags, not \"%s\"", command->name,
                     word);

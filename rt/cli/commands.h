@@ -6,6 +6,7 @@
 MUST_USE bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool command_bench(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
+MUST_USE bool command_inspect(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool command_checkpoint(Arena *keep, Arena scratch, const Arguments *arguments,
                                  Error *err);
 
@@ -13,6 +14,7 @@ MUST_USE bool command_checkpoint(Arena *keep, Arena scratch, const Arguments *ar
 Progress meter_start(Arena *arena, Progress watcher);
 void meter_erase(void);
 
+EngineOptions engine_options_from(const Arguments *arguments, const char *folder);
 // Opens the engine as the flags ask, and shows the progress on stderr. `watcher` hears of it too.
 MUST_USE Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments,
                               const char *folder, Progress watcher, Error *err);

@@ -1,6 +1,8 @@
+#include "rt/cli/freetoken.h"
 #include "rt/cli/options.h"
 
 #define HELP_COLUMN 30
+#define LINE_COLUMNS 100
 
 void help_write_overview(Text *out)
 {
@@ -33,15 +35,44 @@ static void write_option(Text *out, const Option *option)
     text_append_char(out, '\n');
 }
 
+static void write_options(Text *out, CommandId id, bool are_borrowed)
+{
+    for (u32 i = 0; i < OPTION_COUNT; i++) {
+        if (options[i].commands & 1u << id && options[i].is_borrowed == are_borrowed)
+            write_option(out, &options[i]);
+    }
+}
+
+static void write_idle_flags(Text *out, const char *title, bool are_refused)
+{
+    text_format(out, "%s\n ", title);
+    u64 line_start = out->length - 1;
+    for (const IdleFlag *flag = idle_flags; flag->name; flag++) {
+        if (flag->is_refused != are_refused)
+            continue;
+        if (out->length - line_start + 1 + strlen(flag->name) > LINE_COLUMNS) {
+            line_start = out->length + 1;
+            text_append(out, S("\n "));
+        }
+        text_format(out, " %s", flag->name);
+    }
+    text_append_char(out, '\n');
+}
+
 void help_write_command(Text *out, CommandId id)
 {
     const Command *command = &commands[id];
-    text_format(out, "%s.\n\nUsage: nibble %s --model DIR [flags]%s%s\n\nFlags:\n",
-                command->summary, command->name, command->operand ? " " : "",
+    text_format(out, "%s.\n\nUsage: nibble %s %sDIR [flags]%s%s\n\nFlags:\n", command->summary,
+                command->name, command->names_model ? "" : "--model ", command->operand ? " " : "",
                 command->operand ? command->operand : "");
-    for (u32 i = 0; i < OPTION_COUNT; i++) {
-        if (options[i].commands & 1u << id)
-            write_option(out, &options[i]);
+    write_options(out, id, false);
+    if (command_has_engine(id)) {
+        text_append(out, S("\nFor FreeToken's command lines:\n"));
+        write_options(out, id, true);
+    }
+    if (id == COMMAND_SERVE) {
+        write_idle_flags(out, "Accepted without effect:", false);
+        write_idle_flags(out, "Refused:", true);
     }
     text_format(out, "\nExamples:\n%s", command->examples);
 }

@@ -15,6 +15,10 @@ const Command commands[COMMAND_COUNT] = {
                        "  nibble bench decode --model DIR --seeded --vram 32G --json\n"},
     [COMMAND_CHECKPOINT] = {"checkpoint", NULL, "Write a copy of a model that loads fastest",
                             "  nibble checkpoint --model DIR --out PACKED\n"},
+    [COMMAND_INSPECT] = {"inspect", NULL, "Say what a checkpoint holds and whether it fits",
+                         "  nibble inspect DIR\n"
+                         "  nibble inspect DIR --vram 16G --ram 64G --json\n",
+                         .names_model = true},
 };
 
 enum {
@@ -22,7 +26,8 @@ enum {
     RUN = 1 << COMMAND_RUN,
     BENCH = 1 << COMMAND_BENCH,
     CHECKPOINT = 1 << COMMAND_CHECKPOINT,
-    ALL = SERVE | RUN | BENCH, // That run a model.
+    INSPECT = 1 << COMMAND_INSPECT,
+    ALL = SERVE | RUN | BENCH | INSPECT, // That plan an engine.
     MOST_TOKENS = 1 << 24,
 };
 
@@ -67,7 +72,7 @@ const Option options[OPTION_COUNT] = {
     [OPTION_SEED] = {"--seed", RUN, VALUE_INTEGER, "N", "Make sampling repeatable", NULL, 0,
                      0x1p63},
 
-    [OPTION_SEEDED] = {"--seeded", BENCH, VALUE_NONE, "",
+    [OPTION_SEEDED] = {"--seeded", BENCH | INSPECT, VALUE_NONE, "",
                        "Make up random weights for the folder's config.json"},
     [OPTION_DEPTH] = {"--depth", BENCH, VALUE_INTEGER, "N", "Prompt tokens before decoding", "2048",
                       1, MOST_TOKENS},
@@ -79,7 +84,9 @@ const Option options[OPTION_COUNT] = {
                        1, 1000},
     [OPTION_ROUTING_TRACE] = {"--routing-trace", BENCH, VALUE_TEXT, "FILE",
                               "Replay choices of experts: raw u16 [token][layer][rank]"},
-    [OPTION_JSON] = {"--json", BENCH, VALUE_NONE, "", "Print one JSON object"},
+    [OPTION_JSON] = {"--json", BENCH | INSPECT, VALUE_NONE, "", "Print one JSON object"},
+    [OPTION_VERIFY] = {"--verify", INSPECT, VALUE_NONE, "",
+                       "Read a packed checkpoint, and compare it with its checksums"},
 
     [OPTION_OUT] = {"--out", CHECKPOINT, VALUE_TEXT, "DIR", "A new or empty folder to write"},
     [OPTION_SHARD_GIB] = {"--shard-gib", CHECKPOINT, VALUE_REAL, "GIB", "The size of a shard", "8",
@@ -92,9 +99,13 @@ const Option options[OPTION_COUNT] = {
 
     [OPTION_DEVICE] = {"--device", ALL, VALUE_CHOICE, "auto|cuda|cpu",
                        "auto takes the CPU when no GPU is usable", "auto"},
-    [OPTION_GPU] = {"--gpu", ALL | CHECKPOINT, VALUE_INTEGER, "INDEX", "Which of the visible GPUs",
-                    "0", 0, 1023},
-    [OPTION_VRAM] = {"--vram", ALL, VALUE_SIZE, "SIZE", "Use no more GPU memory, such as 32G"},
+    [OPTION_GPU] = {"--gpu", ALL | CHECKPOINT, VALUE_TEXT, "GPU",
+                    "An index among the visible GPUs, or the start of a UUID", "0"},
+    [OPTION_VRAM] = {"--vram", ALL, VALUE_SIZE, "SIZE",
+                     "Plan for a card of this size, such as 16G"},
+    [OPTION_RAM] = {"--ram", ALL, VALUE_SIZE, "SIZE", "Plan for this much RAM, such as 64G"},
+    [OPTION_TABLES] = {"--ple-backend", ALL, VALUE_CHOICE, "auto|pinned|disk",
+                       "The n-gram table in RAM or read from its files", "auto"},
     [OPTION_CACHE_SIZE] = {"--moe-cache-size", ALL, VALUE_INTEGER, "SLOTS",
                            "Experts cached on the GPU (default: as many as fit)", NULL, 0,
                            UINT32_MAX},
@@ -110,9 +121,31 @@ const Option options[OPTION_COUNT] = {
     [OPTION_EXPERTS] = {"--experts", ALL, VALUE_CHOICE, "stored|nvfp4",
                         "Quantise the routed experts at load", "stored"},
     [OPTION_THREADS] = {"--threads", ALL, VALUE_INTEGER, "N",
-                        "CPU workers (default: one for each physical core)", NULL, 1, 1024},
+                        "CPU workers (default: one for each physical core)", NULL, 1, 1024,
+                        .alias = "--moe-cpu-threads"},
     [OPTION_PTX_TARGET] = {"--ptx-target", ALL, VALUE_CHOICE, "sm_80|sm_89|sm_90|sm_120",
                            "Run the kernels of an older GPU"},
+
+    [OPTION_MEMORY_RATIO] = {"--memory-ratio", ALL, VALUE_REAL, "SHARE",
+                             "Take at most this share of the free GPU memory", NULL, 0.01, 1,
+                             .is_borrowed = true},
+    [OPTION_KV_TOKENS] = {"--num-tokens", ALL, VALUE_INTEGER, "N",
+                          "The context; of several such flags, the smallest counts", NULL, 2,
+                          MOST_TOKENS, .is_borrowed = true},
+    [OPTION_KV_RESERVE] = {"--kv-reserve-tokens", ALL, VALUE_INTEGER, "N",
+                           "The context, unless --num-tokens or --num-pages gives it", NULL, 2,
+                           MOST_TOKENS, .is_borrowed = true},
+    [OPTION_KV_PAGES] = {"--num-pages", ALL, VALUE_INTEGER, "N", "The context, in pages", NULL, 2,
+                         MOST_TOKENS, .is_borrowed = true},
+    [OPTION_PAGE_SIZE] = {"--page-size", ALL, VALUE_INTEGER, "N",
+                          "Tokens in such a page; always 64 for Flash-Next", "1", 1, MOST_TOKENS,
+                          .is_borrowed = true},
+    [OPTION_CACHE_AUTO] = {"--moe-cache-auto", ALL, VALUE_NONE, "",
+                           "Cache as many experts as fit, as by default", .is_borrowed = true},
+    [OPTION_CACHE_RATE] = {"--moe-cache-rate", ALL, VALUE_REAL, "SHARE",
+                           "Cache this share of the experts", NULL, 0, 1, .is_borrowed = true},
+    [OPTION_CACHE_MEMORY] = {"--moe-cache-mem", ALL, VALUE_SIZE, "SIZE",
+                             "Give the cache this much GPU memory", .is_borrowed = true},
 
     [OPTION_HELP] = {"--help", ALL | CHECKPOINT, VALUE_NONE, "", "Show this help", .alias = "-h"},
 };

@@ -7,6 +7,7 @@ typedef enum {
     COMMAND_RUN,
     COMMAND_BENCH,
     COMMAND_CHECKPOINT,
+    COMMAND_INSPECT,
     COMMAND_COUNT,
 } CommandId;
 
@@ -39,6 +40,7 @@ typedef enum {
     OPTION_REPEAT,
     OPTION_ROUTING_TRACE,
     OPTION_JSON,
+    OPTION_VERIFY,
 
     OPTION_OUT,
     OPTION_SHARD_GIB,
@@ -49,6 +51,8 @@ typedef enum {
     OPTION_DEVICE,
     OPTION_GPU,
     OPTION_VRAM,
+    OPTION_RAM,
+    OPTION_TABLES,
     OPTION_CACHE_SIZE,
     OPTION_CONTEXT,
     OPTION_PREFILL_LENGTH,
@@ -57,6 +61,15 @@ typedef enum {
     OPTION_EXPERTS,
     OPTION_THREADS,
     OPTION_PTX_TARGET,
+
+    OPTION_MEMORY_RATIO,
+    OPTION_KV_TOKENS,
+    OPTION_KV_RESERVE,
+    OPTION_KV_PAGES,
+    OPTION_PAGE_SIZE,
+    OPTION_CACHE_AUTO,
+    OPTION_CACHE_RATE,
+    OPTION_CACHE_MEMORY,
 
     OPTION_HELP,
     OPTION_COUNT,
@@ -81,6 +94,7 @@ typedef struct {
     f64 low;
     f64 high;
     const char *alias;
+    bool is_borrowed; // Another spelling, from FreeToken, that the help lists apart.
 } Option;
 
 typedef struct {
@@ -100,10 +114,17 @@ typedef struct {
     const char *operand; // For the usage line; NULL when it takes none.
     const char *summary;
     const char *examples;
+    bool names_model; // A bare word stands for --model.
 } Command;
 
 extern const Command commands[COMMAND_COUNT];
 extern const Option options[OPTION_COUNT];
+
+// Whether it plans an engine, and so takes the rest of FreeToken's flags for one.
+static inline bool command_has_engine(CommandId command)
+{
+    return options[OPTION_DEVICE].commands & 1u << command;
+}
 
 // arguments.c
 MUST_USE bool command_find(const char *word, CommandId *out, Error *err);

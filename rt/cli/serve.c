@@ -1,4 +1,5 @@
 #include "rt/cli/commands.h"
+#include "rt/cli/freetoken.h"
 #include "rt/serve/generate.h"
 #include "rt/serve/server.h"
 
@@ -27,6 +28,8 @@ bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error
         .name = name ? name : last_part(keep, model),
         .max_output_tokens = (u32)settings[OPTION_MAX_OUTPUT_TOKENS].integer,
     };
+    if (!idle_variables_answer(err))
+        return false;
     if (name && (!name[0] || strlen(name) > MAX_MODEL_ID_BYTES))
         return fail(err, ERR_USAGE, "--served-model-name takes 1 to %d bytes", MAX_MODEL_ID_BYTES);
 

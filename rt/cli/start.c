@@ -1,6 +1,7 @@
 #include "rt/base/os.h"
 #include "rt/cli/commands.h"
 
+#define MAX_GPU_INDEX 1023
 #define BAR_CELLS 24
 #define BAR_INTERVAL_NS ((u64)100 * 1000000)
 #define LINE_INTERVAL_NS ((u64)5000 * 1000000)
@@ -66,30 +67,48 @@ static bool asks_for_fp8(Setting flag, const char *variable)
     return flag.given || !value ? flag.integer != 0 : strcmp(value, "1") == 0;
 }
 
-Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
-                     Progress watcher, Error *err)
+EngineOptions engine_options_from(const Arguments *arguments, const char *folder)
 {
     static const Device devices[] = {DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU}; // As --device lists.
     const Setting *settings = arguments->settings;
-    u64 started_ns = os_monotonic_ns();
-    EngineOptions engine_options = {
+    u64 gpu = 0;
+    bool is_index = str_to_u64(str_from_c(settings[OPTION_GPU].text), &gpu) && gpu <= MAX_GPU_INDEX;
+    bool has_kv_size = settings[OPTION_KV_TOKENS].given || settings[OPTION_KV_PAGES].given;
+    bool caches_none = settings[OPTION_CACHE_RATE].given && settings[OPTION_CACHE_RATE].real == 0;
+    return (EngineOptions){
         .folder = folder,
         .seeded = settings[OPTION_SEEDED].given,
         .quantising = {.dense_fp8 = asks_for_fp8(settings[OPTION_DENSE], "FREETOKEN_FP8_DENSE"),
                        .head_fp8 = asks_for_fp8(settings[OPTION_LM_HEAD], "FREETOKEN_FP8_LMHEAD"),
                        .experts_nvfp4 = settings[OPTION_EXPERTS].integer != 0},
         .device = devices[settings[OPTION_DEVICE].integer],
-        .gpu = (u32)settings[OPTION_GPU].integer,
+        .gpu = is_index ? (u32)gpu : 0,
+        .gpu_uuid = is_index ? NULL : settings[OPTION_GPU].text,
         .ptx_target = settings[OPTION_PTX_TARGET].text,
         .threads = (u32)settings[OPTION_THREADS].integer,
         .context = (u32)settings[OPTION_CONTEXT].integer,
         .prefill_tokens = (u32)settings[OPTION_PREFILL_LENGTH].integer,
-        .has_cache_slots = settings[OPTION_CACHE_SIZE].given,
-        .cache_slots = (u32)settings[OPTION_CACHE_SIZE].integer,
+        .has_cache_slots = settings[OPTION_CACHE_SIZE].given || caches_none,
+        .cache_slots = caches_none ? 0 : (u32)settings[OPTION_CACHE_SIZE].integer,
+        .kv_tokens = (u32)settings[has_kv_size ? OPTION_KV_TOKENS : OPTION_KV_RESERVE].integer,
+        .kv_pages = (u32)settings[OPTION_KV_PAGES].integer,
+        .page_tokens = (u32)settings[OPTION_PAGE_SIZE].integer,
+        .cache_share = settings[OPTION_CACHE_RATE].real,
+        .cache_bytes = settings[OPTION_CACHE_MEMORY].integer,
+        .tables = (TableBackend)settings[OPTION_TABLES].integer, // Listed in the same order.
+        .vram_share = settings[OPTION_MEMORY_RATIO].real,
+        .ram_bytes = settings[OPTION_RAM].integer,
         .vram_bytes = settings[OPTION_VRAM].integer,
         .replay_routing = settings[OPTION_ROUTING_TRACE].given,
-        .progress = meter_start(keep, watcher),
     };
+}
+
+Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
+                     Progress watcher, Error *err)
+{
+    u64 started_ns = os_monotonic_ns();
+    EngineOptions engine_options = engine_options_from(arguments, folder);
+    engine_options.progress = meter_start(keep, watcher);
     Engine *engine = engine_open(keep, scratch, &engine_options, err);
     meter_erase();
     if (engine)

@@ -6,17 +6,20 @@
 #include "rt/cuda/self_check.h"
 
 #define CU_OUT_OF_MEMORY 2
+#define UUID_BYTES 16
 
 // Newest first. A card runs the first that is no newer than it and that its driver can compile.
 static const struct {
     const char *name;
     u32 arch;
     int driver_version;
+    u32 typical_sm_count; // Of the RTX 5090, H100, RTX 4090 and RTX 3090.
+    u32 typical_shared_kib;
 } targets[] = {
-    {"sm_120", 120, 12090},
-    {"sm_90", 90, 12000},
-    {"sm_89", 89, 12010},
-    {"sm_80", 80, 12000},
+    {"sm_120", 120, 12090, 170, 99},
+    {"sm_90", 90, 12000, 132, 227},
+    {"sm_89", 89, 12010, 128, 99},
+    {"sm_80", 80, 12000, 82, 99},
 };
 
 bool cuda_check(Cuda *cuda, CuResult result, const char *call)
@@ -155,11 +158,50 @@ static bool choose_target(Cuda *cuda, int device, const char *card, const char *
     return fail(&cuda->failure, ERR_DEVICE, "the NVIDIA driver is too old; install 535 or newer");
 }
 
+// As nvidia-smi spells it, in either case, with or without its "GPU-".
+static bool uuid_starts_with(const u8 *uuid, const char *typed)
+{
+    if ((typed[0] | 0x20) == 'g' && (typed[1] | 0x20) == 'p' && (typed[2] | 0x20) == 'u')
+        typed += 3;
+    u32 digits = 0;
+    for (; *typed; typed++) {
+        if (*typed == '-')
+            continue;
+        if (digits == 2 * UUID_BYTES)
+            return false;
+        u32 digit = digits % 2 ? uuid[digits / 2] & 15 : uuid[digits / 2] >> 4;
+        if ((*typed | 0x20) != "0123456789abcdef"[digit])
+            return false;
+        digits++;
+    }
+    return digits > 0;
+}
+
+static bool find_by_uuid(Cuda *cuda, const char *typed, int count, u32 *index)
+{
+    u32 matches = 0;
+    for (int i = 0; i < count; i++) {
+        int device = 0;
+        u8 uuid[UUID_BYTES];
+        if (!CU(cuda, cuDeviceGet, &device, i) || !CU(cuda, cuDeviceGetUuid_v2, uuid, device))
+            return false;
+        if (uuid_starts_with(uuid, typed)) {
+            *index = (u32)i;
+            matches++;
+        }
+    }
+    return matches == 1 ||
+           fail(&cuda->failure, ERR_USAGE,
+                "--gpu %s is no index, and starts the UUID of %u GPUs; `nvidia-smi -L` lists them",
+                typed, matches);
+}
+
 static bool open_device(Cuda *cuda, CudaOptions options)
 {
     int count = 0;
     if (!driver_load(&cuda->driver, &cuda->failure) || !CU(cuda, cuInit, 0) ||
-        !CU(cuda, cuDeviceGetCount, &count))
+        !CU(cuda, cuDeviceGetCount, &count) ||
+        (options.uuid && !find_by_uuid(cuda, options.uuid, count, &options.device)))
         return false;
     if (options.device >= (u32)count)
         return fail(&cuda->failure, ERR_DEVICE,
@@ -203,4 +245,35 @@ Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
         return &cuda->backend;
     *err = cuda->failure;
     return NULL;
+}
+
+static u64 plenty_of_bytes(Backend *backend)
+{
+    (void)backend;
+    return UINT64_MAX;
+}
+
+Backend *cuda_describe(Arena *arena, const char *target)
+{
+    u32 i = 0;
+    while (i + 1 < COUNT_OF(targets) && strcmp(targets[i].name, target ? target : "sm_89") != 0)
+        i++;
+    Cuda *cuda = NEW(arena, Cuda, 1);
+    cuda->backend.name = str_format(arena, "a described GPU (%s)", targets[i].name).at;
+    cuda->backend.free_bytes = plenty_of_bytes;
+    cuda->backend.measure = measure;
+    cuda->arch = targets[i].arch;
+    cuda->sm_count = targets[i].typical_sm_count;
+    cuda->max_shared_bytes = targets[i].typical_shared_kib * KIB;
+    return &cuda->backend;
+}
+
+KernelNames cuda_kernel_names(Backend *backend, const Workload *workload)
+{
+    Cuda *cuda = (Cuda *)backend;
+    KernelNames names = {0};
+    cuda->listing = &names;
+    plans_measure(cuda, workload);
+    cuda->listing = NULL;
+    return names;
 }

@@ -5,7 +5,20 @@
 typedef struct {
     u32 device;         // Index among the visible cards.
     const char *target; // An older card's PTX to run, such as "sm_80"; NULL for the card's own.
+    const char *uuid;   // Or NULL. The start of the card's UUID, instead of its index.
 } CudaOptions;
 
 // NULL, with the reason in one line, when there is no usable GPU.
 MUST_USE Backend *cuda_open(Arena *arena, CudaOptions options, Error *err);
+
+// A typical card of that target, sm_89 for NULL, with memory to spare. It needs no driver, and can
+// only measure.
+Backend *cuda_describe(Arena *arena, const char *target);
+
+typedef struct {
+    const char *names[64];
+    u32 count;
+} KernelNames;
+
+// The kernels that would run a workload that has been measured, in the order of first use.
+KernelNames cuda_kernel_names(Backend *backend, const Workload *workload);

@@ -1,5 +1,6 @@
 // rt/cuda/device.h: the state of the CUDA backend, for the files that make it up.
 #pragma once
+#include "rt/cuda/cuda.h"
 #include "rt/cuda/driver.h"
 #include "rt/cuda/lower.h"
 #include "rt/op/backend.h"
@@ -29,6 +30,7 @@ struct Cuda {
     Error failure; // The first one. After it, nothing more is sent to the device.
 
     Kernel *kernels[KERNEL_BUCKETS];
+    KernelNames *listing; // Or NULL. Collects what is launched.
     Pass pass;
     Workload workload;
     DecodeGraphs *graphs; // [plan]

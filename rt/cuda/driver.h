@@ -51,6 +51,7 @@ typedef struct {
     X(cuDeviceGetCount, int *count)                                                          \
     X(cuDeviceGet, int *device, int index)                                                   \
     X(cuDeviceGetName, char *name, int capacity, int device)                                 \
+    X(cuDeviceGetUuid_v2, u8 *sixteen_bytes, int device)                                     \
     X(cuDeviceGetAttribute, int *value, int attribute, int device)                           \
     X(cuDevicePrimaryCtxRetain, CuContext *context, int device)                              \
     X(cuCtxSetCurrent, CuContext context)                                                    \

@@ -2,12 +2,24 @@
 
 #define MAX_ARGUMENTS 64
 
+static void list_kernel(KernelNames *listing, const char *name)
+{
+    for (u32 i = 0; i < listing->count; i++) {
+        if (strcmp(listing->names[i], name) == 0)
+            return;
+    }
+    ASSERT(listing->count < COUNT_OF(listing->names));
+    listing->names[listing->count++] = name;
+}
+
 void cuda_launch(Lowering *lowering, const Launch *launch)
 {
     Cuda *cuda = lowering->cuda;
     if (launch->shared_bytes > cuda->max_shared_bytes)
         cuda_refuse(lowering, "kernel %s would need %u bytes of shared memory, and the card has %u",
                     launch->kernel, launch->shared_bytes, cuda->max_shared_bytes);
+    if (cuda->listing)
+        list_kernel(cuda->listing, launch->kernel);
     if (cuda->pass == PASS_MEASURE || !cuda_ok(cuda))
         return;
     CuFunction function = kernel_function(cuda, launch);

@@ -11,6 +11,12 @@ typedef enum {
     DEVICE_CPU,
 } Device;
 
+typedef enum {
+    TABLES_AUTO, // In RAM if they fit there with room to spare.
+    TABLES_PINNED,
+    TABLES_DISK,
+} TableBackend;
+
 // Zero means automatic.
 typedef struct {
     const char *folder; // From loader_find_folder.
@@ -18,13 +24,25 @@ typedef struct {
     Quantising quantising;
     Device device;
     u32 gpu;
+    const char *gpu_uuid;   // See CudaOptions.
     const char *ptx_target; // See CudaOptions.
     u32 threads;
     u32 context;        // In tokens.
     u32 prefill_tokens; // Of one chunk.
     bool has_cache_slots;
     u32 cache_slots;
-    u64 vram_bytes; // A cap on all that we allocate there.
+    // Other ways to size the context and the cache. Of several, the smallest counts.
+    u32 kv_tokens;
+    u32 kv_pages;
+    u32 page_tokens;
+    f64 cache_share; // Of all experts.
+    u64 cache_bytes;
+    TableBackend tables;
+    u64 vram_bytes; // Behave as on a card of this size, whose memory the driver shares.
+    f64 vram_share; // Of what is free there.
+    u64 ram_bytes;
+    // For a blueprint alone: vram_bytes and ram_bytes, where given, describe another machine.
+    bool describes_machine;
     // For benchmarks: routers obey Generation.routing, which every generation must then give.
     bool replay_routing;
     Progress progress;
@@ -43,6 +61,7 @@ typedef struct {
     u32 prefill_tokens;
     u64 backend_bytes;
     u64 host_bytes;
+    bool tables_on_disk;
 } EngineInfo;
 
 MUST_USE Engine *engine_open(Arena *keep, Arena scratch, const EngineOptions *options, Error *err);

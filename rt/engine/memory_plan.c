@@ -2,23 +2,34 @@
 
 // The driver allocates for modules and graphs, and rounds up what we allocate.
 #define DRIVER_RESERVE_BYTES (384 * MIB)
+// Of a card's nominal size, what is gone once the driver has made a context.
+#define DRIVER_CONTEXT_BYTES (512 * MIB)
+#define PROGRAM_RAM_BYTES (64 * MIB) // Code, stacks and the tokenizer.
+#define DRIVER_RAM_BYTES (320 * MIB)
+// For everything else on the machine. Tables take RAM unasked only if this much is left.
+#define SPARE_RAM_BYTES (2 * GIB)
 #define SMALL_CARD_BYTES (14 * GIB)
+#define REMEDY_BYTES (4 * KIB)
 #define MADE_UP_ADDRESS GIB
 
 #define DEFAULT_CONTEXT 65536
 #define SMALLEST_CONTEXT 1024
 #define GPU_PREFILL_TOKENS 4096
 #define CPU_PREFILL_TOKENS 256
+#define SMALL_PREFILL_TOKENS 256
 #define SMALLEST_PREFILL_TOKENS 64
+#define FLASH_NEXT_PAGE_TOKENS 64 // FreeToken counts its pages so, whatever --page-size says.
 
-// Unless every expert fits anyway, keys and values by default take at most this part of what the
-// weights leave, and so do activations: a slot that they take costs speed on every token.
+// Unless every expert fits anyway, activations by default take at most this part of what the
+// weights leave, and so does a context above the default: a slot that they take costs speed on
+// every token.
 #define FAIR_SHARE_DIVISOR 4
 
 typedef struct {
     const MemoryRequest *request;
     Arena scratch;
-    u64 budget; // Of backend_bytes.
+    u64 budget;              // Of a GPU's memory.
+    const char *budget_flag; // That lowered it, or NULL.
     u64 slot_bytes;
     u32 expert_count;
 } Planner;
@@ -28,6 +39,7 @@ typedef struct {
     bool context;
     bool prefill;
     bool slots;
+    bool tables; // They may leave RAM.
 } Freedom;
 
 SizeText size_text(u64 bytes)
@@ -40,7 +52,19 @@ SizeText size_text(u64 bytes)
     return text;
 }
 
-// Fills in what follows from the plan's three sizes.
+static u64 less(u64 bytes, u64 taken)
+{
+    return bytes - MIN(bytes, taken);
+}
+
+static u64 host_weight_bytes(const MemoryRequest *request, const MemoryPlan *plan)
+{
+    const LoadSizes *weights = &request->weights;
+    return weights->bank_bytes + weights->host_bytes -
+           (plan->tables_on_disk ? weights->table_bytes : 0);
+}
+
+// Fills in what follows from the plan's three sizes and the place of its tables.
 static bool measure(const Planner *planner, MemoryPlan *plan, Error *err)
 {
     const MemoryRequest *request = planner->request;
@@ -57,142 +81,146 @@ static bool measure(const Planner *planner, MemoryPlan *plan, Error *err)
 
     const Layout *layout = &passes->layout;
     plan->layout = *layout;
+    plan->cache_bytes = plan->cache_slots * planner->slot_bytes;
+    plan->activation_bytes = layout->work.used + layout->feed.used + prepared_bytes;
     plan->backend_bytes = request->weights.backend_bytes + layout->fixed.used +
-                          layout->growing.used + layout->work.used + layout->feed.used +
-                          prepared_bytes + plan->cache_slots * planner->slot_bytes;
-    plan->host_bytes = request->weights.bank_bytes + request->weights.host_bytes +
-                       layout->feed.used + passes_logits_bytes(passes) +
-                       (backend->is_host ? plan->backend_bytes : 0);
+                          layout->growing.used + plan->activation_bytes + plan->cache_bytes;
+    u64 buffer_bytes = layout->feed.used + passes_logits_bytes(passes);
+    plan->pinned_bytes = backend->is_host ? 0 : request->weights.bank_bytes + buffer_bytes;
+    plan->host_bytes = host_weight_bytes(request, plan) + buffer_bytes + PROGRAM_RAM_BYTES +
+                       (backend->is_host ? plan->backend_bytes : DRIVER_RAM_BYTES);
+    plan->host_budget = request->available_ram_bytes;
+    u64 other_bytes = plan->host_bytes - (backend->is_host ? plan->backend_bytes : 0);
+    plan->backend_budget =
+        backend->is_host ? less(plan->host_budget, other_bytes) : planner->budget;
     return true;
 }
 
-static bool fits(const Planner *planner, const MemoryPlan *plan)
+static bool fits(const MemoryPlan *plan)
 {
-    return plan->backend_bytes <= planner->budget &&
-           plan->host_bytes <= planner->request->available_ram_bytes;
+    return plan->backend_bytes <= plan->backend_budget && plan->host_bytes <= plan->host_budget;
 }
 
-static u64 activation_bytes(const Planner *planner, const MemoryPlan *plan)
-{
-    return plan->backend_bytes - planner->request->weights.backend_bytes - plan->layout.fixed.used -
-           plan->layout.growing.used - plan->cache_slots * planner->slot_bytes;
-}
+// How far the context and the chunk may be halved, and what they may take without being halved.
+typedef struct {
+    u32 context;
+    u32 prefill_tokens;
+    u64 share_bytes;
+} Floor;
 
-// Halves the larger of the context and the chunk, of those that take more than `share` and may
-// shrink. False if there is none.
-static bool halve(const Planner *planner, MemoryPlan *plan, Freedom freedom, u64 share)
+// Halves the larger of the context and the chunk, of those that may shrink. False if there is none.
+static bool halve(MemoryPlan *plan, Freedom freedom, Floor floor)
 {
     u64 context_bytes =
-        freedom.context && plan->context > SMALLEST_CONTEXT ? plan->layout.growing.used : 0;
-    u64 prefill_bytes = freedom.prefill && plan->prefill_tokens > SMALLEST_PREFILL_TOKENS
-                            ? activation_bytes(planner, plan)
-                            : 0;
-    if (MAX(context_bytes, prefill_bytes) <= share)
+        freedom.context && plan->context > floor.context ? plan->layout.growing.used : 0;
+    u64 prefill_bytes =
+        freedom.prefill && plan->prefill_tokens > floor.prefill_tokens ? plan->activation_bytes : 0;
+    if (MAX(context_bytes, prefill_bytes) <= floor.share_bytes)
         return false;
     if (context_bytes >= prefill_bytes)
-        plan->context = MAX(plan->context / 2, SMALLEST_CONTEXT);
+        plan->context = MAX(plan->context / 2, floor.context);
     else
-        plan->prefill_tokens = MAX(plan->prefill_tokens / 2, SMALLEST_PREFILL_TOKENS);
+        plan->prefill_tokens = MAX(plan->prefill_tokens / 2, floor.prefill_tokens);
     plan->prefill_tokens = MIN(plan->prefill_tokens, plan->context);
+    return true;
+}
+
+// Gives up what is missed least: the context goes below its default last. False if nothing is left.
+static bool lower(const Planner *planner, MemoryPlan *plan, Freedom freedom)
+{
+    u64 room = less(plan->backend_budget, planner->request->weights.backend_bytes);
+    if (halve(plan, freedom,
+              (Floor){DEFAULT_CONTEXT, SMALL_PREFILL_TOKENS, room / FAIR_SHARE_DIVISOR}))
+        return true;
+
+    u64 excess = less(plan->backend_bytes, plan->backend_budget);
+    if (freedom.slots && excess > 0 && excess <= plan->cache_bytes) {
+        plan->cache_slots -= (u32)ceil_div(excess, planner->slot_bytes);
+        return true;
+    }
+    if (halve(plan, freedom, (Floor){DEFAULT_CONTEXT, SMALL_PREFILL_TOKENS}) ||
+        halve(plan, freedom, (Floor){SMALLEST_CONTEXT, SMALLEST_PREFILL_TOKENS}))
+        return true;
+    if (!freedom.slots || plan->cache_slots == 0)
+        return false;
+    plan->cache_slots = 0;
     return true;
 }
 
 // Lowers what it may until the plan fits, or is as small as it gets.
 static bool shrink(const Planner *planner, MemoryPlan *plan, Freedom freedom, Error *err)
 {
-    u64 room = planner->budget - MIN(planner->budget, planner->request->weights.backend_bytes);
-    for (;;) {
+    if (!measure(planner, plan, err))
+        return false;
+    if (freedom.tables && planner->request->weights.table_bytes > 0 &&
+        plan->host_bytes + SPARE_RAM_BYTES > plan->host_budget)
+        plan->tables_on_disk = true;
+    do {
         if (!measure(planner, plan, err))
             return false;
-        if (fits(planner, plan))
-            return true;
-        if (halve(planner, plan, freedom, room / FAIR_SHARE_DIVISOR))
-            continue;
-
-        u64 excess = plan->backend_bytes - MIN(plan->backend_bytes, planner->budget);
-        bool slots_cover = excess > 0 && excess <= plan->cache_slots * planner->slot_bytes;
-        if (freedom.slots && slots_cover)
-            plan->cache_slots -= (u32)ceil_div(excess, planner->slot_bytes);
-        else if (halve(planner, plan, freedom, 0))
-            continue;
-        else if (freedom.slots && plan->cache_slots > 0)
-            plan->cache_slots = 0;
-        else
-            return true;
-    }
+    } while (!fits(plan) && lower(planner, plan, freedom));
+    return true;
 }
 
-// Those of the user's flags that must change, with their values in a plan that fits.
-static const char *changed_flags(Arena *arena, const EngineOptions *options,
-                                 const MemoryPlan *wanted, const MemoryPlan *fitting)
+static u64 smallest_given(u64 so_far, u64 value)
 {
-    const char *flags = "";
-    if (options->context && fitting->context != wanted->context)
-        flags = str_format(arena, " --max-seq-len-override %u", fitting->context).at;
-    if (options->prefill_tokens && fitting->prefill_tokens != wanted->prefill_tokens)
-        flags = str_format(arena, "%s --max-prefill-length %u", flags, fitting->prefill_tokens).at;
-    if (options->has_cache_slots && fitting->cache_slots != wanted->cache_slots)
-        flags = str_format(arena, "%s --moe-cache-size %u", flags, fitting->cache_slots).at;
-    return flags;
+    return value > 0 ? MIN(so_far, value) : so_far;
 }
 
-// `tried` is what the user's flags let `wanted` shrink to.
-static bool refuse(const Planner *planner, const MemoryPlan *wanted, const MemoryPlan *tried,
-                   Error *err)
+// The plan that the flags and the defaults ask for, and which of its sizes are defaults.
+static MemoryPlan wanted_plan(const Planner *planner, Freedom *freedom)
 {
     const MemoryRequest *request = planner->request;
-    MemoryPlan smallest = *wanted;
-    if (!shrink(planner, &smallest, (Freedom){true, true, true}, err))
-        return false;
-    bool flags_help = fits(planner, &smallest);
-    const MemoryPlan *plan = flags_help ? tried : &smallest;
-    bool lacks_ram = plan->host_bytes > request->available_ram_bytes;
-    bool is_capped = planner->budget == request->options->vram_bytes;
+    const EngineOptions *options = request->options;
+    const ModelConfig *config = request->model->config;
+    u64 page_tokens =
+        config->family == FAMILY_QWEN4_EXP ? FLASH_NEXT_PAGE_TOKENS : MAX(options->page_tokens, 1);
+    u64 kv_tokens = smallest_given(UINT64_MAX, options->kv_tokens);
+    kv_tokens = smallest_given(kv_tokens, options->kv_pages * page_tokens);
+    *freedom = (Freedom){
+        .context = !options->context && kv_tokens == UINT64_MAX,
+        .prefill = !options->prefill_tokens,
+        .slots = !options->has_cache_slots && options->cache_share == 0 && !options->cache_bytes,
+        .tables = options->tables == TABLES_AUTO,
+    };
+    u64 ceiling = options->context ? options->context : config->context;
+    u32 context = (u32)MIN(ceiling, freedom->context ? DEFAULT_CONTEXT : kv_tokens);
 
-    Arena scratch = planner->scratch;
-    const char *remedy = "close other programs that use the GPU, or use --device cpu";
-    if (flags_help)
-        remedy = str_format(&scratch, "it fits with%s",
-                            changed_flags(&scratch, request->options, wanted, &smallest))
-                     .at;
-    else if (lacks_ram)
-        remedy = "free some memory, or use a smaller or more quantised checkpoint";
-    else if (is_capped)
-        remedy = "raise --vram, or use --device cpu";
+    u32 prefill = planner->budget < SMALL_CARD_BYTES ? GPU_PREFILL_TOKENS / 2 : GPU_PREFILL_TOKENS;
+    if (request->backend->is_host)
+        prefill = CPU_PREFILL_TOKENS;
+    if (!freedom->prefill)
+        prefill = options->prefill_tokens;
 
-    const LoadSizes *weights = &request->weights;
-    if (lacks_ram)
-        return fail(err, ERR_MEMORY,
-                    "the model needs %s of RAM (%s for its weights), and %s is available; %s",
-                    size_text(plan->host_bytes).at,
-                    size_text(weights->bank_bytes + weights->host_bytes +
-                              (request->backend->is_host ? weights->backend_bytes : 0))
-                        .at,
-                    size_text(request->available_ram_bytes).at, remedy);
-    return fail(err, ERR_MEMORY,
-                "the model needs %s of GPU memory (weights %s, a context of %u tokens %s, "
-                "activations %s, %u cached experts %s), and %s is %s; %s",
-                size_text(plan->backend_bytes).at, size_text(weights->backend_bytes).at,
-                plan->context, size_text(plan->layout.fixed.used + plan->layout.growing.used).at,
-                size_text(activation_bytes(planner, plan)).at, plan->cache_slots,
-                size_text(plan->cache_slots * planner->slot_bytes).at,
-                size_text(planner->budget).at, is_capped ? "allowed" : "available", remedy);
+    u64 slots = planner->expert_count;
+    if (options->cache_share > 0)
+        slots = (u64)(options->cache_share * (f64)slots);
+    if (options->cache_bytes > 0 && slots > 0)
+        slots = MIN(slots, options->cache_bytes / planner->slot_bytes);
+    if (options->has_cache_slots)
+        slots = MIN(slots, options->cache_slots);
+    return (MemoryPlan){context, MIN(prefill, context), (u32)slots,
+                        options->tables == TABLES_DISK && request->weights.table_bytes > 0};
 }
 
 static Planner make_planner(Arena scratch, const MemoryRequest *request)
 {
     Planner planner = {request, scratch};
     Backend *backend = request->backend;
-    if (backend->is_host) {
-        u64 taken = request->weights.bank_bytes + request->weights.host_bytes;
-        planner.budget = request->available_ram_bytes - MIN(request->available_ram_bytes, taken);
+    if (backend->is_host)
         return planner;
-    }
 
+    const EngineOptions *options = request->options;
     u64 free_bytes = backend->free_bytes(backend);
-    planner.budget = free_bytes - MIN(free_bytes, DRIVER_RESERVE_BYTES);
-    if (request->options->vram_bytes > 0)
-        planner.budget = MIN(planner.budget, request->options->vram_bytes);
+    if (options->vram_bytes > 0 && less(options->vram_bytes, DRIVER_CONTEXT_BYTES) < free_bytes) {
+        free_bytes = less(options->vram_bytes, DRIVER_CONTEXT_BYTES);
+        planner.budget_flag = "--vram";
+    }
+    planner.budget = less(free_bytes, DRIVER_RESERVE_BYTES);
+    if (options->vram_share > 0 && options->vram_share * (f64)free_bytes < (f64)planner.budget) {
+        planner.budget = (u64)(options->vram_share * (f64)free_bytes);
+        planner.budget_flag = "--memory-ratio";
+    }
     for (u32 i = 0; i < request->model->expert_layer_count; i++) {
         const ExpertLayer *layer = &request->model->expert_layers[i];
         planner.slot_bytes = MAX(planner.slot_bytes, expert_slot_bytes(layer->experts));
@@ -201,26 +229,91 @@ static Planner make_planner(Arena scratch, const MemoryRequest *request)
     return planner;
 }
 
-static u32 default_prefill_tokens(const Planner *planner)
+// Lowers the user's own sizes too. If `plan` then fits, `flags` are those that must change.
+static bool shrink_all(Arena *arena, const Planner *planner, MemoryPlan *plan, const char **flags,
+                       Error *err)
 {
-    if (planner->request->backend->is_host)
-        return CPU_PREFILL_TOKENS;
-    return planner->budget < SMALL_CARD_BYTES ? GPU_PREFILL_TOKENS / 2 : GPU_PREFILL_TOKENS;
+    Freedom freedom;
+    MemoryPlan wanted = wanted_plan(planner, &freedom);
+    *plan = wanted;
+    if (!shrink(planner, plan, freedom, err))
+        return false;
+    *flags = "";
+    if (fits(plan))
+        return true;
+    *plan = wanted;
+    if (!shrink(planner, plan, (Freedom){true, true, true, true}, err))
+        return false;
+    if (!freedom.context && plan->context != wanted.context)
+        *flags = str_format(arena, " --max-seq-len-override %u", plan->context).at;
+    if (!freedom.prefill && plan->prefill_tokens != wanted.prefill_tokens)
+        *flags = str_format(arena, "%s --max-prefill-length %u", *flags, plan->prefill_tokens).at;
+    if (!freedom.slots && plan->cache_slots != wanted.cache_slots)
+        *flags = str_format(arena, "%s --moe-cache-size %u", *flags, plan->cache_slots).at;
+    if (!freedom.tables && plan->tables_on_disk != wanted.tables_on_disk)
+        *flags = str_format(arena, "%s --ple-backend disk", *flags).at;
+    return true;
+}
+
+const char *memory_plan_advice(Arena *keep, Arena scratch, const MemoryRequest *request)
+{
+    Planner planner = make_planner(scratch, request);
+    MemoryPlan plan;
+    const char *flags;
+    Error err;
+    return shrink_all(keep, &planner, &plan, &flags, &err) && fits(&plan) ? flags : NULL;
+}
+
+static const char *last_resort(Arena *arena, const Planner *planner, const MemoryPlan *smallest)
+{
+    const MemoryRequest *request = planner->request;
+    if (smallest->host_bytes > smallest->host_budget)
+        return request->options->ram_bytes == smallest->host_budget
+                   ? "raise --ram, or use a smaller or more quantised checkpoint"
+                   : "free some memory, or use a smaller or more quantised checkpoint";
+    if (planner->budget_flag)
+        return str_format(arena, "raise %s, or use --device cpu", planner->budget_flag).at;
+    return "close other programs that use the GPU, or use --device cpu";
+}
+
+// `tried` is as small as the user's flags allow.
+static bool refuse(Planner planner, const MemoryPlan *tried, Error *err)
+{
+    const MemoryRequest *request = planner.request;
+    Arena words = arena_split(&planner.scratch, REMEDY_BYTES);
+    MemoryPlan smallest;
+    const char *flags;
+    if (!shrink_all(&words, &planner, &smallest, &flags, err))
+        return false;
+    const MemoryPlan *plan = fits(&smallest) ? tried : &smallest;
+    if (!fits(&smallest))
+        flags = request->advise ? request->advise(&words, planner.scratch, request) : NULL;
+    const char *remedy = flags ? str_format(&words, "it fits with%s", flags).at
+                               : last_resort(&words, &planner, &smallest);
+
+    u64 weight_bytes = request->weights.backend_bytes;
+    if (plan->host_bytes > plan->host_budget)
+        return fail(err, ERR_MEMORY,
+                    "the model needs %s of RAM (%s for its weights), and %s is available; %s",
+                    size_text(plan->host_bytes).at,
+                    size_text(host_weight_bytes(request, plan) +
+                              (request->backend->is_host ? weight_bytes : 0))
+                        .at,
+                    size_text(plan->host_budget).at, remedy);
+    return fail(err, ERR_MEMORY,
+                "the model needs %s of GPU memory (weights %s, a context of %u tokens %s, "
+                "activations %s, %u cached experts %s), and beside the driver's share %s is %s; %s",
+                size_text(plan->backend_bytes).at, size_text(weight_bytes).at, plan->context,
+                size_text(plan->layout.fixed.used + plan->layout.growing.used).at,
+                size_text(plan->activation_bytes).at, plan->cache_slots,
+                size_text(plan->cache_bytes).at, size_text(planner.budget).at,
+                planner.budget_flag ? "allowed" : "available", remedy);
 }
 
 bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, Error *err)
 {
-    const EngineOptions *options = request->options;
     Planner planner = make_planner(scratch, request);
-    Freedom freedom = {!options->context, !options->prefill_tokens, !options->has_cache_slots};
-
-    u32 context =
-        freedom.context ? MIN(request->model->config->context, DEFAULT_CONTEXT) : options->context;
-    u32 prefill = freedom.prefill ? default_prefill_tokens(&planner) : options->prefill_tokens;
-    u32 slots = freedom.slots ? UINT32_MAX : options->cache_slots;
-    MemoryPlan wanted = {context, MIN(prefill, context), MIN(slots, planner.expert_count)};
-    *out = wanted;
-    if (!shrink(&planner, out, freedom, err))
-        return false;
-    return fits(&planner, out) || refuse(&planner, &wanted, out, err);
+    Freedom freedom;
+    *out = wanted_plan(&planner, &freedom);
+    return shrink(&planner, out, freedom, err) && (fits(out) || refuse(planner, out, err));
 }

@@ -4,26 +4,38 @@
 #include "rt/engine/engine.h"
 #include "rt/engine/passes.h"
 
-typedef struct {
+typedef struct MemoryRequest MemoryRequest;
+
+struct MemoryRequest {
     const EngineOptions *options;
     const Model *model;
     Backend *backend;
     LoadSizes weights;
     u64 available_ram_bytes;
-} MemoryRequest;
+    // Or NULL. Asked when no size is small enough: flags that change the weights and fit, or NULL.
+    const char *(*advise)(Arena *keep, Arena scratch, const MemoryRequest *request);
+};
 
 typedef struct {
     u32 context;
     u32 prefill_tokens;
     u32 cache_slots;
+    bool tables_on_disk;
     Layout layout;     // Its regions have their sizes, and made-up addresses.
     u64 backend_bytes; // Weights and cache included.
     u64 host_bytes;    // With backend_bytes in it, if the backend is the host.
+    u64 cache_bytes;
+    u64 activation_bytes; // All of backend_bytes but weights, the sequence's state and the cache.
+    u64 pinned_bytes;     // Of host_bytes.
+    u64 backend_budget;   // What backend_bytes may come to,
+    u64 host_budget;      // and host_bytes.
 } MemoryPlan;
 
 // An ERR_MEMORY gives the numbers, and flags that would fit. Any other error is the backend's
 // refusal of the model.
 MUST_USE bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, Error *err);
+// The flags to add so that the model fits, each after a space: none if it does, NULL if it cannot.
+const char *memory_plan_advice(Arena *keep, Arena scratch, const MemoryRequest *request);
 
 // A size for people, such as "1.5 GiB". Use `.at` within the same expression.
 typedef struct {

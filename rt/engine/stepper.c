@@ -125,16 +125,18 @@ static void feed_routing(const Stepper *stepper, const Pass *pass, Span span)
     }
 }
 
-static void run_layers(const Stepper *stepper, PassKind kind, Span span)
+static bool run_layers(const Stepper *stepper, PassKind kind, Span span, Error *err)
 {
     const Pass *pass = &stepper->passes->passes[kind];
-    model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span);
+    if (!model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span, err))
+        return false;
     feed_supplied(stepper, pass, span);
     if (stepper->passes->layout.replay_routing)
         feed_routing(stepper, pass, span);
     upload_feed(stepper, pass, span.count);
     const _Atomic bool *cancelled = kind == PASS_PREFILL ? stepper->generation->cancelled : NULL;
     stepper->backend->run(stepper->backend, (Run){kind, span.first, span.count, cancelled});
+    return true;
 }
 
 static bool download_logits(const Stepper *stepper, PassKind kind, u32 tokens, Rows *logits,
@@ -153,8 +155,8 @@ bool stepper_prefill(Stepper *stepper, Error *err)
     u32 first = stepper->chunk.first + stepper->chunk.count;
     u32 max_tokens = stepper->passes->plans[PASS_PREFILL].max_tokens;
     stepper->chunk = (Span){first, MIN(stepper->length - first, max_tokens)};
-    run_layers(stepper, PASS_PREFILL, stepper->chunk);
-    return stepper->backend->finish(stepper->backend, err);
+    return run_layers(stepper, PASS_PREFILL, stepper->chunk, err) &&
+           stepper->backend->finish(stepper->backend, err);
 }
 
 bool stepper_chunk_logits(Stepper *stepper, Span span, Rows *logits, Error *err)
@@ -173,6 +175,6 @@ bool stepper_chunk_logits(Stepper *stepper, Span span, Rows *logits, Error *err)
 bool stepper_decode(Stepper *stepper, u32 token, Rows *logits, Error *err)
 {
     append(stepper, token, NULL);
-    run_layers(stepper, PASS_DECODE, (Span){stepper->length - 1, 1});
-    return download_logits(stepper, PASS_DECODE, 1, logits, err);
+    return run_layers(stepper, PASS_DECODE, (Span){stepper->length - 1, 1}, err) &&
+           download_logits(stepper, PASS_DECODE, 1, logits, err);
 }

@@ -8,7 +8,8 @@
 
 typedef enum {
     SPACE_BACKEND,
-    SPACE_BANK, // Pinned host memory.
+    SPACE_BANK,  // Pinned host memory.
+    SPACE_TABLE, // Host memory for residents that may stay in their files instead.
     SPACE_HOST,
     SPACE_COUNT,
 } Space;

@@ -59,7 +59,8 @@ Loader *loader_open(Arena *keep, Arena scratch, LoaderOptions options, Error *er
     loader->quantising = options.quantising;
     loader->plan_memory = memory;
     loader->scratch = arena_split(&plan, SCRATCH_BYTES);
-    loader->table_shards = arena_split(keep, MAX_TABLE_SHARDS * sizeof(Weight));
+    loader->table_shards =
+        arena_split(keep, MAX_TABLE_SHARDS * (sizeof(Weight) + sizeof(ShardPlace)));
     loader->manifest = manifest_start(&plan);
     if (quant_config_read(&configs, scratch, options.folder, &loader->config, err) &&
         (options.seeded ||
@@ -328,12 +329,13 @@ static bool start_table(Loader *loader, Table *out, Str table, u64 rows, u64 sha
     u64 count =
         shard_rows == 0 || shard_rows > UINT32_MAX ? UINT64_MAX : ceil_div(rows, shard_rows);
     Weight *shards = TRY_NEW(&loader->table_shards, Weight, count, &loader->err);
-    if (!shards)
+    ShardPlace *places = TRY_NEW(&loader->table_shards, ShardPlace, count, &loader->err);
+    if (!shards || !places)
         return fail(&loader->err, ERR_CHECKPOINT,
                     "%.*s cannot hold %lu rows in shards of %lu; check that config.json belongs "
                     "to these weights",
                     STR_ARG(table), rows, shard_rows);
-    *out = (Table){shards, (u32)count, (u32)shard_rows};
+    *out = (Table){shards, places, (u32)count, (u32)shard_rows};
     for (u32 i = 0; i < count; i++)
         shards[i] = (Weight){.rows = out->shard_rows, .cols = cols};
     return true;
@@ -386,7 +388,8 @@ static bool add_stored_table(Loader *loader, Table *out, u64 rows, u32 cols, Str
                         TENSOR_FORMAT " does not share shard_0's format and scale; use an export "
                                       "with one scale for the whole table",
                         TENSOR_ARG(stored.codes));
-        if (!add_host_matrix(loader, shard, &stored))
+        if (!manifest_add_table_shard(&loader->manifest, shard, &stored, stored.format,
+                                      &out->places[i], err))
             return false;
     }
     return true;
@@ -417,9 +420,34 @@ bool loader_check(Loader *loader, LoadSizes *sizes, Error *err)
     *sizes = (LoadSizes){
         .backend_bytes = regions[SPACE_BACKEND].layout.bytes,
         .bank_bytes = regions[SPACE_BANK].layout.bytes,
-        .host_bytes = regions[SPACE_HOST].layout.bytes + transfer_staging_bytes(&loader->manifest),
+        .host_bytes = regions[SPACE_HOST].layout.bytes + regions[SPACE_TABLE].layout.bytes +
+                      transfer_staging_bytes(&loader->manifest),
+        .table_bytes = regions[SPACE_TABLE].layout.bytes,
     };
     return true;
+}
+
+RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err)
+{
+    ASSERT(loader->is_checked && loader->catalog);
+    Arena scratch = loader->scratch;
+    u32 count;
+    const char **paths = catalog_paths(loader->catalog, &scratch, &count);
+    const char **table_paths = NEW(&scratch, const char *, count);
+    const Region *tables = &loader->manifest.regions[SPACE_TABLE];
+    for (u64 i = 0; i < tables->resident_count; i++) {
+        u32 file = tables->residents[i].extent.file;
+        table_paths[file] = paths[file];
+    }
+    manifest_drop_tables(&loader->manifest);
+    return row_reader_open(keep, table_paths, count, err);
+}
+
+void loader_close(Loader *loader)
+{
+    ASSERT(loader->plan_memory);
+    os_unmap(loader->plan_memory, PLAN_BYTES);
+    loader->plan_memory = NULL;
 }
 
 static bool transfer(Loader *loader, Backend *backend, Progress progress, Error *err)
@@ -443,7 +471,6 @@ bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err
         log_line("nibble: not quantising matrices whose columns are no multiple of %d",
                  RECODE_COLS);
     bool ok = transfer(loader, backend, progress, err);
-    os_unmap(loader->plan_memory, PLAN_BYTES);
-    loader->plan_memory = NULL;
+    loader_close(loader);
     return ok;
 }

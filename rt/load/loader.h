@@ -5,6 +5,7 @@
 #include "rt/base/str.h"
 #include "rt/base/workers.h"
 #include "rt/load/quantise.h"
+#include "rt/load/table.h"
 #include "rt/op/backend.h"
 
 typedef struct Loader Loader;
@@ -51,13 +52,6 @@ PRINTF_LIKE(6, 7)
 void loader_experts(Loader *loader, Expert *out, u32 count, u32 hidden, u32 width,
                     const char *module, ...);
 
-// An n-gram table, in host memory: row r is row r % shard_rows of shard r / shard_rows.
-typedef struct {
-    Weight *shards; // They share a format and a gain.
-    u32 shard_count;
-    u32 shard_rows;
-} Table;
-
 // `module` ends in "ngram_embedding"; it is one matrix or numbered shards of at least `rows` in
 // all.
 PRINTF_LIKE(5, 6)
@@ -65,11 +59,16 @@ void loader_table(Loader *loader, Table *out, u64 rows, u32 cols, const char *mo
 
 typedef struct {
     u64 backend_bytes;
-    u64 bank_bytes; // Pinned host memory.
-    u64 host_bytes; // Other host memory, the staging area included.
+    u64 bank_bytes;  // Pinned host memory.
+    u64 host_bytes;  // Other host memory, the staging area included.
+    u64 table_bytes; // The part of host_bytes that loader_leave_tables spares.
 } LoadSizes;
 
 MUST_USE bool loader_check(Loader *loader, LoadSizes *sizes, Error *err);
+// Before loader_read: leaves in their files the n-gram rows that need no conversion.
+MUST_USE RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err);
+// Instead of loader_read.
+void loader_close(Loader *loader);
 
 typedef struct {
     // Or NULL. Called on the loading thread.

@@ -229,6 +229,23 @@ bool manifest_add_matrices(Manifest *manifest, Space space, Weight *const *weigh
     return true;
 }
 
+bool manifest_add_table_shard(Manifest *manifest, Weight *shard, const StoredMatrix *stored,
+                              u32 format, ShardPlace *place, Error *err)
+{
+    Region *host = &manifest->regions[SPACE_HOST];
+    Region *tables = &manifest->regions[SPACE_TABLE];
+    u64 earlier = host->resident_count;
+    if (!manifest_add_matrices(manifest, SPACE_HOST, &shard, stored, 1, format, err))
+        return false;
+    while (host->resident_count > earlier) {
+        Resident resident = host->residents[--host->resident_count];
+        FilePlace *part = resident.address == &shard->codes ? &place->codes : &place->scales;
+        *part = (FilePlace){resident.extent.file, resident.extent.offset};
+        tables->residents[tables->resident_count++] = resident;
+    }
+    return true;
+}
+
 bool manifest_add_vector(Manifest *manifest, const f32 **out, const Tensor *tensor, f32 offset,
                          Error *err)
 {
@@ -277,4 +294,15 @@ void manifest_finish(Manifest *manifest)
                 (Binding){resident->address, space, resident->extent.at};
         }
     }
+}
+
+void manifest_drop_tables(Manifest *manifest)
+{
+    manifest->regions[SPACE_TABLE] = (Region){0};
+    u64 kept = 0;
+    for (u64 i = 0; i < manifest->binding_count; i++) {
+        if (manifest->bindings[i].space != SPACE_TABLE)
+            manifest->bindings[kept++] = manifest->bindings[i];
+    }
+    manifest->binding_count = kept;
 }

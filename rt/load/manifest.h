@@ -3,6 +3,7 @@
 #pragma once
 #include "rt/load/dialect.h"
 #include "rt/load/job.h"
+#include "rt/load/table.h"
 
 typedef struct {
     Extent extent;
@@ -51,5 +52,11 @@ MUST_USE bool manifest_add_seeded_vector(Manifest *manifest, const f32 **out, u6
                                          Interval interval, Error *err);
 MUST_USE bool manifest_add_integers(Manifest *manifest, i64 *out, const Tensor *tensor, Error *err);
 
+MUST_USE bool manifest_add_table_shard(Manifest *manifest, Weight *shard,
+                                       const StoredMatrix *stored, u32 format, ShardPlace *place,
+                                       Error *err);
+
 // Lays out the residents. Nothing may be added afterwards.
 void manifest_finish(Manifest *manifest);
+// After that: empties SPACE_TABLE, whose addresses then stay NULL.
+void manifest_drop_tables(Manifest *manifest);

@@ -300,5 +300,6 @@ bool transfer_run(Manifest *manifest, Arena scratch, Reader *reader, Workers *wo
         !read_residents(&transfer, scratch, SPACE_BANK, err))
         return false;
     pin_banks_below(&transfer, UINT64_MAX);
-    return read_residents(&transfer, scratch, SPACE_HOST, err);
+    return read_residents(&transfer, scratch, SPACE_TABLE, err) &&
+           read_residents(&transfer, scratch, SPACE_HOST, err);
 }

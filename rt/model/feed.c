@@ -53,44 +53,40 @@ u32 *model_fed_routing(const Model *model, const Pass *pass, u8 *feed, u32 exper
     return fed(pass, feed, routing_section(model, expert_layer), 0);
 }
 
-static void gather_rows(const Table *table, const u64 *rows, u32 count, u8 *codes, u8 *scales)
+static bool feed_ngrams(const Model *model, const Pass *pass, u8 *feed, const u32 *tokens,
+                        Span span, Error *err)
 {
-    u64 code_bytes = weight_row_code_bytes(table->shards->format, table->shards->cols);
-    u64 scale_bytes = weight_row_scale_bytes(table->shards->format, table->shards->cols);
-    // Each row misses the caches and the TLB. Asking for all of them first overlaps the waits.
-    for (u32 i = 0; i < count; i++) {
-        const Weight *shard = &table->shards[rows[i] / table->shard_rows];
-        __builtin_prefetch(shard->codes + rows[i] % table->shard_rows * code_bytes);
+    const NgramConfig *config = &model->config->ngram;
+    for (u32 i = 0; i < model->ngram_count; i++) {
+        for (u32 row = 0; row < span.count; row++) {
+            u64 rows[CONFIG_MAX_NGRAM_HEADS];
+            ngram_hash_rows(&model->ngrams[i].hash, config, tokens, span.first + row, rows);
+            table_gather(&model->ngrams[i].table, model->table_files, rows, config->heads,
+                         fed(pass, feed, ngram_section(i), row),
+                         fed(pass, feed, ngram_section(i) + 1, row));
+        }
     }
-    for (u32 i = 0; i < count; i++) {
-        const Weight *shard = &table->shards[rows[i] / table->shard_rows];
-        u64 row = rows[i] % table->shard_rows;
-        memcpy(codes + i * code_bytes, shard->codes + row * code_bytes, code_bytes);
-        if (scale_bytes > 0)
-            memcpy(scales + i * scale_bytes, shard->scales + row * scale_bytes, scale_bytes);
-    }
+    if (!model->table_files)
+        return true;
+    bool ok = row_reader_finish(model->table_files, err);
+    for (u32 i = 0; ok && i < model->ngram_count; i++)
+        ok = table_check_scales(&model->ngrams[i].table, fed(pass, feed, ngram_section(i) + 1, 0),
+                                (u64)span.count * config->heads, err);
+    return ok;
 }
 
-void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span)
+bool model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span,
+                Error *err)
 {
-    const ModelConfig *config = model->config;
     *(Step *)(feed + pass->sections[SECTION_STEP].offset) = (Step){span.first};
 
-    i64 past = MIN(past_rotary_rows(config), span.first);
+    i64 past = MIN(past_rotary_rows(model->config), span.first);
     for (i64 row = -past; row < span.count; row++)
         rotary_row(&model->rotary, sequence.positions[span.first + row],
                    fed(pass, feed, SECTION_ROTARY, row));
 
-    for (u32 row = 0; row < span.count; row++) {
-        u32 index = span.first + row;
-        model->kernels->decode_row(&model->embeddings, sequence.tokens[index],
+    for (u32 row = 0; row < span.count; row++)
+        model->kernels->decode_row(&model->embeddings, sequence.tokens[span.first + row],
                                    model_fed_embedding(pass, feed, row));
-        for (u32 i = 0; i < model->ngram_count; i++) {
-            u64 rows[CONFIG_MAX_NGRAM_HEADS];
-            ngram_hash_rows(&model->ngrams[i].hash, &config->ngram, sequence.tokens, index, rows);
-            gather_rows(&model->ngrams[i].table, rows, config->ngram.heads,
-                        fed(pass, feed, ngram_section(i), row),
-                        fed(pass, feed, ngram_section(i) + 1, row));
-        }
-    }
+    return feed_ngrams(model, pass, feed, sequence.tokens, span, err);
 }

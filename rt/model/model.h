@@ -82,6 +82,7 @@ typedef struct {
     u32 expert_layer_count;
     NgramWeights *ngrams;
     u32 ngram_count;
+    RowReader *table_files; // NULL while the n-gram tables are in memory.
 } Model;
 
 // Tells the loader of every tensor. `config` outlives the model.
@@ -137,7 +138,8 @@ typedef struct {
 } Sequence;
 
 // These write to `feed`, the host's copy of Layout.feed.
-void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span);
+MUST_USE bool model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence,
+                         Span span, Error *err);
 // For the caller to replace what model_feed has written: `hidden` values.
 f32 *model_fed_embedding(const Pass *pass, u8 *feed, u32 row);
 // With replay_routing, for the caller to fill: [token][chosen].

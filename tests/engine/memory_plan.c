@@ -10,6 +10,7 @@
 #define ALL_EXPERTS (40 * 256)
 #define SLOT_BYTES 1769472       // 3 * 2048 * 512 weights of 4.5 bits.
 #define KV_BYTES_PER_TOKEN 20480 // 10 layers * 2 * 2 heads * 256 * 2 bytes.
+#define DRIVER_BYTES (896 * MIB) // As docs/memory.md states.
 #define SCRATCH_BYTES_PER_TOKEN (64 * KIB)
 
 static Arena arena;
@@ -80,17 +81,24 @@ Test(memory_plan, a_large_card_takes_every_default_and_every_expert)
 
 Test(memory_plan, the_cache_takes_what_a_cap_leaves)
 {
+    u64 left = 16 * GIB - DRIVER_BYTES;
     cr_assert(plan_for(80 * GIB, (EngineOptions){.vram_bytes = 16 * GIB}), "%s", err.message);
-    cr_expect(plan.backend_bytes <= 16 * GIB && plan.backend_bytes + SLOT_BYTES > 16 * GIB);
+    cr_expect(plan.backend_bytes <= left && plan.backend_bytes + SLOT_BYTES > left);
     cr_expect(plan.context == 65536 && plan.cache_slots < ALL_EXPERTS);
 }
 
-Test(memory_plan, a_small_card_trades_context_for_cache)
+Test(memory_plan, a_small_card_keeps_the_context_while_it_can)
 {
     cr_assert(plan_for(6 * GIB, (EngineOptions){0}), "%s", err.message);
-    cr_expect(plan.context == 32768 && plan.prefill_tokens == 2048);
-    cr_expect_gt((u64)plan.cache_slots * SLOT_BYTES, 2 * GIB);
+    cr_expect(plan.context == 65536 && plan.prefill_tokens == 2048);
+    cr_expect_gt((u64)plan.cache_slots * SLOT_BYTES, 3 * GIB / 2);
     cr_expect_lt(plan.backend_bytes, 6 * GIB - 256 * MIB);
+
+    // 2 GiB of weights and 1.25 GiB of keys and values.
+    cr_assert(plan_for(3850 * MIB, (EngineOptions){0}), "%s", err.message);
+    cr_expect(plan.context == 65536 && plan.prefill_tokens < 2048);
+    cr_assert(plan_for(3500 * MIB, (EngineOptions){0}), "%s", err.message);
+    cr_expect_eq(plan.context, 32768);
 }
 
 Test(memory_plan, flags_are_obeyed_within_what_makes_sense)
@@ -119,7 +127,7 @@ Test(memory_plan, the_flags_that_a_refusal_suggests_do_fit)
     cr_assert_not(plan_for(6 * GIB, options));
     options.cache_slots = suggested("--moe-cache-size");
     cr_expect(plan_for(6 * GIB, options), "%s", err.message);
-    cr_expect_eq(plan.context, 32768);
+    cr_expect_eq(plan.context, 65536);
 }
 
 Test(memory_plan, names_what_is_short_when_no_flag_helps)
@@ -127,7 +135,7 @@ Test(memory_plan, names_what_is_short_when_no_flag_helps)
     cr_assert_not(plan_for(2 * GIB, (EngineOptions){0}));
     expect_message(err, "--device cpu");
     cr_assert_not(plan_for(80 * GIB, (EngineOptions){.vram_bytes = GIB}));
-    expect_message(err, "1.00 GiB is allowed; raise --vram");
+    expect_message(err, "128.0 MiB is allowed; raise --vram");
 
     request.available_ram_bytes = 16 * GIB;
     cr_assert_not(plan_for(80 * GIB, (EngineOptions){0}));

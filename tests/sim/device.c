@@ -169,6 +169,14 @@ CuResult cuDeviceGetName(char *name, int capacity, int device)
     return check_device(device);
 }
 
+// GPU-00112233-4455-6677-8899-aabbccddeeff
+CuResult cuDeviceGetUuid_v2(u8 *sixteen_bytes, int device)
+{
+    for (u8 i = 0; i < 16; i++)
+        sixteen_bytes[i] = 0x11 * i;
+    return check_device(device);
+}
+
 CuResult cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     switch (attribute) {

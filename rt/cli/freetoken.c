@@ -1,0 +1,83 @@
+#include "rt/cli/freetoken.h"
+
+#include "rt/base/os.h"
+
+#define OWN_KERNELS "kernels are chosen from the weights and the card"
+#define OFFLOAD_ONLY "for now, the GPU runs every expert, and fetches those that it lacks"
+#define OWN_COPIES "prefill always reuses cached experts, and overlaps the copies of the others"
+#define NO_DRAFTING "there is no drafting yet"
+#define OWN_PARSERS "reasoning and tool calls are parsed as the chat template writes them"
+#define NO_REUSE "there is no prefix cache yet"
+#define NO_KEY "nibble cannot check a key yet; use --socket, or a proxy that checks it"
+
+const IdleFlag idle_flags[] = {
+    {"--max-running-requests", "N", "requests queue, and run one at a time", "1"},
+    {"--kv-cache-dtype", "TYPE", "for now, keys and values have 16 bits", "auto|bf16|bfloat16"},
+    {"--moe-strategy", "NAME", OFFLOAD_ONLY, "auto|offload"},
+    {"--moe-backend", "NAME", OFFLOAD_ONLY, "auto|offload"},
+    {"--moe-cpu-layers", "LAYERS", OFFLOAD_ONLY},
+    {"--moe-hybrid-max-fetch", "N", OFFLOAD_ONLY},
+    {"--moe-prefill-hit-d2d", NULL, OWN_COPIES},
+    {"--disable-moe-prefill-overlap", NULL, OWN_COPIES},
+    {"--moe-prefill-demand-tokens", "N", "prefill fetches only the experts that it routes to"},
+    {"--speculative-algorithm", "NAME", NO_DRAFTING, "off|none"},
+    {"--speculative-num-steps", "N", NO_DRAFTING},
+    {"--quant-backend", "CHOICES", "for now, activations are never quantised", "auto"},
+    {"--nvfp4-backend", "NAME", OWN_KERNELS, "auto"},
+    {"--attention-backend", "NAME", OWN_KERNELS, "auto"},
+    {"--dtype", "TYPE", OWN_KERNELS, "auto"},
+    {"--cuda-graph-max-bs", "N", "decoding always replays graphs of one sequence"},
+    {"--skip-prefill-warmup", NULL, "kernels are compiled at start-up, without a warm-up"},
+    {"--expert-load", "MODE", "experts are read straight into place", "auto"},
+    {"--embed-weights", "PLACE", "embeddings always stay in RAM", "host"},
+    {"--preset", "NAME", "the defaults already suit one stream"},
+    {"--cache-type", "TYPE", NO_REUSE, "naive"},
+    {"--enable-special-token-ckpt", NULL, NO_REUSE},
+    {"--tool-call-parser", "NAME", OWN_PARSERS, "auto"},
+    {"--reasoning-parser", "NAME", OWN_PARSERS, "auto"},
+    {"--anthropic-inline-system", "MODE", "there are no Anthropic routes yet"},
+    {"--enable-timings-report", NULL, "speeds are in the log"},
+    {"--decode-log-interval", "N", "the log has one line for each request"},
+    {"--enable-cache-report"},
+    {"--reproducible-seeds"},
+    {"--text-model-only"},
+
+    {"--api-key", "KEY", NO_KEY, .is_refused = true},
+    {"--cors-origins", "LIST", "nibble sends no CORS headers yet; use a proxy", .is_refused = true},
+    {"--hf-overrides", "JSON", "edit a copy of config.json instead", .is_refused = true},
+    {"--reasoning-budget", "N", "limit answers with --max-output-tokens", .is_refused = true},
+    {"--sampling-defaults", "SOURCE", "they come from generation_config.json; edit a copy of it",
+     "model", true},
+    {"--tp-size", "N", "nibble runs on one GPU; choose it with --gpu", "1", true},
+    {0},
+};
+
+static const IdleFlag idle_variables[] = {
+    {"FREETOKEN_API_KEY", .reason = NO_KEY ", and unset the variable", .is_refused = true},
+    {"FREETOKEN_HOST", .reason = "it is where clients connect; a server takes --host and --port"},
+    {"FREETOKEN_API_LOG_DIR", .reason = "requests' text is never logged"},
+    {"FREETOKEN_MAMBA_SSM_DTYPE", .reason = "the recurrent state is always float32"},
+    {"FREETOKEN_FORWARD_UNKNOWN_TOOLS", .reason = OWN_PARSERS},
+    {"FREETOKEN_PIN_BUDGET_GB", .reason = "all experts are pinned, if the driver allows"},
+    {"FREETOKEN_BENCHBW_PATH", .reason = OFFLOAD_ONLY},
+};
+
+bool idle_flag_answer(const IdleFlag *flag, bool is_met, Error *err)
+{
+    if (is_met || !flag->reason)
+        return true;
+    if (flag->is_refused)
+        return fail(err, ERR_USAGE, "%s is not supported: %s", flag->name, flag->reason);
+    log_line("nibble: %s has no effect: %s", flag->name, flag->reason);
+    return true;
+}
+
+bool idle_variables_answer(Error *err)
+{
+    for (u32 i = 0; i < COUNT_OF(idle_variables); i++) {
+        const char *value = os_environment(idle_variables[i].name);
+        if (!idle_flag_answer(&idle_variables[i], !value || !value[0], err))
+            return false;
+    }
+    return true;
+}

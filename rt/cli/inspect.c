@@ -1,0 +1,59 @@
+#include "rt/base/os.h"
+#include "rt/cli/commands.h"
+#include "rt/cli/inspection.h"
+#include "rt/load/verify.h"
+
+static void list_kernels(Arena scratch, Inspection *inspection)
+{
+    const Blueprint *blueprint = &inspection->blueprint;
+    const MemoryPlan *plan = &blueprint->plan;
+    Workload workload =
+        passes_build(&scratch, blueprint->model, plan->layout, plan->prefill_tokens)->workload;
+    const Plan *plans = workload.plans;
+    workload.plan_count = 1;
+    workload.plans = &plans[PASS_DECODE];
+    inspection->decode_kernels = cuda_kernel_names(blueprint->backend, &workload);
+    workload.plans = &plans[PASS_PREFILL];
+    inspection->prefill_kernels = cuda_kernel_names(blueprint->backend, &workload);
+}
+
+static bool verify(Arena *keep, Arena scratch, const char *folder, Error *err)
+{
+    bool has_checksums;
+    bool ok =
+        checkpoint_verify(scratch, folder, meter_start(keep, (Progress){0}), &has_checksums, err);
+    meter_erase();
+    if (ok && has_checksums)
+        log_line("nibble: every file matches its checksum");
+    else if (ok)
+        log_line("nibble: only the headers are checked: %s has no checksums, which `nibble "
+                 "checkpoint` writes",
+                 folder);
+    return ok;
+}
+
+bool command_inspect(Arena *keep, Arena scratch, const Arguments *arguments, Error *err)
+{
+    const Setting *settings = arguments->settings;
+    const char *folder;
+    if (!loader_find_folder(keep, settings[OPTION_MODEL].text, &folder, err) ||
+        (settings[OPTION_VERIFY].given && !verify(keep, scratch, folder, err)))
+        return false;
+    EngineOptions engine_options = engine_options_from(arguments, folder);
+    engine_options.describes_machine = true;
+
+    Inspection inspection = {0};
+    bool fits = blueprint_make(keep, scratch, &engine_options, &inspection.blueprint, err);
+    if (!inspection.blueprint.model)
+        return false;
+    inspection.problem = fits ? NULL : err->message;
+    inspection.census = model_census(inspection.blueprint.model);
+    if (fits && !inspection.blueprint.backend->is_host)
+        list_kernels(scratch, &inspection);
+
+    Text report = {.arena = &scratch};
+    (settings[OPTION_JSON].given ? inspection_write_json : inspection_write_text)(&report,
+                                                                                  &inspection);
+    os_write(OS_STDOUT, text_view(&report));
+    return fits;
+}

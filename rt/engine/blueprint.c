@@ -1,0 +1,186 @@
+#include "rt/engine/blueprint.h"
+
+#include "io/file.h"
+#include "io/memory.h"
+#include "rt/base/os.h"
+#include "rt/cpu/cpu.h"
+#include "rt/cuda/cuda.h"
+
+#define MAX_THREADS 1024
+#define MAX_PREFILL_TOKENS 32768
+
+static bool check_limit(const char *flag, u32 value, u32 limit, Error *err)
+{
+    return value <= limit || fail(err, ERR_USAGE, "%s is %u; use at most %u", flag, value, limit);
+}
+
+static bool read_config(Arena scratch, const char *folder, ModelConfig *config, Error *err)
+{
+    const char *path = str_format(&scratch, "%s/config.json", folder).at;
+    Str text;
+    if (!file_read_all(&scratch, path, &text, err))
+        return false;
+    return config_parse(scratch, text, config, err) || fail_within(err, "%s", path);
+}
+
+static void log_fallback(Str reason)
+{
+    Str taken_advice = S("; use --device cpu");
+    if (str_ends_with(reason, taken_advice))
+        reason.length -= taken_advice.length;
+    log_line("nibble: running on the CPU: %.*s", STR_ARG(reason));
+}
+
+static Backend *open_gpu(Arena *keep, const EngineOptions *options, Error *err)
+{
+    if (options->describes_machine && options->vram_bytes > 0)
+        return cuda_describe(keep, options->ptx_target);
+    return cuda_open(keep, (CudaOptions){options->gpu, options->ptx_target, options->gpu_uuid},
+                     err);
+}
+
+// Sets request->backend.
+static bool choose_device(Arena *keep, Arena scratch, Workers *workers, MemoryRequest *request,
+                          MemoryPlan *plan, Error *err)
+{
+    const EngineOptions *options = request->options;
+    if (options->device != DEVICE_CPU) {
+        request->backend = open_gpu(keep, options, err);
+        if (request->backend && memory_plan(scratch, request, plan, err))
+            return true;
+        // Flags can mend these two, and the GPU is then far the better choice.
+        bool is_mendable = err->kind == ERR_USAGE || (request->backend && err->kind == ERR_MEMORY);
+        if (options->device == DEVICE_CUDA || is_mendable)
+            return false;
+        log_fallback(str_from_c(err->message));
+        *err = (Error){0};
+    }
+    request->backend = cpu_open(keep, workers, vector_best());
+    return memory_plan(scratch, request, plan, err);
+}
+
+static u64 available_ram_bytes(const EngineOptions *options)
+{
+    u64 here = os_available_memory_bytes();
+    if (options->ram_bytes == 0)
+        return here;
+    return options->describes_machine ? options->ram_bytes : MIN(here, options->ram_bytes);
+}
+
+// Reads the headers, and fills in the blueprint up to its weights.
+static bool declare(Arena *keep, Arena scratch, const ModelConfig *config, LoaderOptions options,
+                    Blueprint *out, Error *err)
+{
+    out->loader = loader_open(keep, scratch, options, err);
+    if (!out->loader)
+        return false;
+    Model *model = model_declare(keep, config, out->loader);
+    if (!loader_check(out->loader, &out->weights, err))
+        return false;
+    out->model = model;
+    return true;
+}
+
+typedef struct {
+    MemoryRequest request; // First, so that a request is its Adviser.
+    LoaderOptions loading;
+    Loader *refused;
+} Adviser;
+
+// Plans again, with the weights as `quantising` would make them.
+static const char *try_quantising(Arena *keep, Arena scratch, const Adviser *adviser,
+                                  Quantising quantising)
+{
+    LoaderOptions loading = adviser->loading;
+    Quantising asked = loading.quantising;
+    loading.quantising =
+        (Quantising){asked.dense_fp8 || quantising.dense_fp8, asked.head_fp8 || quantising.head_fp8,
+                     asked.experts_nvfp4 || quantising.experts_nvfp4};
+    const char *flags =
+        str_format(
+            keep, "%s%s%s", loading.quantising.dense_fp8 != asked.dense_fp8 ? " --dense fp8" : "",
+            loading.quantising.head_fp8 != asked.head_fp8 ? " --lm-head fp8" : "",
+            loading.quantising.experts_nvfp4 != asked.experts_nvfp4 ? " --experts nvfp4" : "")
+            .at;
+    MemoryRequest request = adviser->request;
+    Arena trial_arena = arena_split(&scratch, (u64)(scratch.end - scratch.next) / 2);
+    Blueprint trial;
+    Error err;
+    if (!flags[0] || !declare(&trial_arena, scratch, request.model->config, loading, &trial, &err))
+        return NULL;
+    loader_close(trial.loader);
+    request.model = trial.model;
+    request.weights = trial.weights;
+    const char *sizes = memory_plan_advice(keep, scratch, &request);
+    return sizes ? str_format(keep, "%s%s", flags, sizes).at : NULL;
+}
+
+static const char *advise_quantising(Arena *keep, Arena scratch, const MemoryRequest *request)
+{
+    const Adviser *adviser = (const Adviser *)request;
+    loader_close(adviser->refused); // A second set of headers would double the memory.
+    const Model *model = request->model;
+    bool has_wide_experts =
+        model->expert_layer_count > 0 && model->expert_layers->experts->up.format != FORMAT_NVFP4;
+    const char *flags = try_quantising(keep, scratch, adviser, (Quantising){true, true, false});
+    if (!flags && has_wide_experts)
+        flags = try_quantising(keep, scratch, adviser, (Quantising){false, false, true});
+    if (!flags && has_wide_experts)
+        flags = try_quantising(keep, scratch, adviser, (Quantising){true, true, true});
+    return flags;
+}
+
+bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Blueprint *out,
+                    Error *err)
+{
+    *out = (Blueprint){0};
+    ModelConfig *config = NEW(keep, ModelConfig, 1);
+    if (!check_limit("--max-seq-len-override", options->context, CONFIG_MAX_CONTEXT, err) ||
+        !check_limit("--max-prefill-length", options->prefill_tokens, MAX_PREFILL_TOKENS, err) ||
+        !check_limit("--threads", options->threads, MAX_THREADS, err) ||
+        !read_config(scratch, options->folder, config, err))
+        return false;
+
+    Workers *workers =
+        workers_start(keep, options->threads ? options->threads : os_core_count(), err);
+    if (!workers)
+        return false;
+    // Before the headers and the driver take some, because the plan counts those.
+    u64 ram_bytes = available_ram_bytes(options);
+    LoaderOptions loading = {options->folder, options->seeded, workers, options->quantising};
+    if (!declare(keep, scratch, config, loading, out, err))
+        return false;
+    if (options->tables == TABLES_DISK && out->model->ngram_count > 0 &&
+        out->weights.table_bytes == 0)
+        log_line("nibble: the n-gram table stays in RAM despite --ple-backend disk: %s",
+                 options->seeded ? "seeded weights have no files" : "its rows need converting");
+
+    Adviser adviser = {{options, out->model, NULL, out->weights, ram_bytes, advise_quantising},
+                       loading,
+                       out->loader};
+    bool fits = choose_device(keep, scratch, workers, &adviser.request, &out->plan, err);
+    out->backend = adviser.request.backend;
+    return fits;
+}
+
+EngineInfo blueprint_describe(const Blueprint *blueprint)
+{
+    const Model *model = blueprint->model;
+    const MemoryPlan *plan = &blueprint->plan;
+    const ModelConfig *config = model->config;
+    return (EngineInfo){
+        .architecture = config->architecture,
+        .device = blueprint->backend->name,
+        .vocabulary = config->vocabulary,
+        .hidden = config->hidden,
+        .context = plan->context,
+        .cache_slots = plan->cache_slots,
+        .expert_count = model->expert_layer_count * config->experts.count,
+        .expert_layers = model->expert_layer_count,
+        .chosen_experts = config->experts.chosen,
+        .prefill_tokens = plan->prefill_tokens,
+        .backend_bytes = plan->backend_bytes,
+        .host_bytes = plan->host_bytes,
+        .tables_on_disk = plan->tables_on_disk,
+    };
+}

@@ -1,0 +1,16 @@
+// rt/engine/blueprint.h: all that is decided about an engine before any weight is read. Opening an
+// engine and inspecting a checkpoint both start here, so they cannot disagree.
+#pragma once
+#include "rt/engine/memory_plan.h"
+
+typedef struct {
+    Loader *loader;
+    Model *model; // Set once the checkpoint is accepted, whether or not it then fits.
+    LoadSizes weights;
+    Backend *backend;
+    MemoryPlan plan;
+} Blueprint;
+
+MUST_USE bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options,
+                             Blueprint *out, Error *err);
+EngineInfo blueprint_describe(const Blueprint *blueprint);
