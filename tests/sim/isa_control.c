@@ -37,6 +37,12 @@ static void nothing(Warp *warp, const Instruction *in, u32 lanes)
     (void)warp, (void)in, (void)lanes;
 }
 
+static void release_next_kernel(Warp *warp, const Instruction *in, u32 lanes)
+{
+    (void)in;
+    warp->block->has_released_early |= (lanes & ~warp->awaited_lanes) != 0;
+}
+
 static void await_earlier_kernels(Warp *warp, const Instruction *in, u32 lanes)
 {
     (void)in;
@@ -132,6 +138,6 @@ const Opcode control_opcodes[] = {
     {"bar|barrier.?cta.red.and|or.?aligned.pred", "pwzq?", bar_sync, BARRIER},
     {"bar.warp.sync", "w", nothing, JOINS_MASK},
     {"griddepcontrol.wait", "", await_earlier_kernels, .min_arch = 90},
-    {"griddepcontrol.launch_dependents", "", nothing, .min_arch = 90},
+    {"griddepcontrol.launch_dependents", "", release_next_kernel, .min_arch = 90},
     {0},
 };

@@ -220,11 +220,15 @@ CuResult launch_run(const KernelLaunch *launch)
     the_block.launch_number++;
     the_block.launch = launch;
     the_block.has_awaited = false;
+    the_block.has_released_early = false;
     the_block.trap = CU_SUCCESS;
     const u32 callers_mxcsr = _mm_getcsr();
     _mm_setcsr(DEFAULT_MXCSR);
     if (!setjmp(the_block.on_trap))
         run_grid(&the_block);
     _mm_setcsr(callers_mxcsr);
+    // A kernel that waits before it releases the next one keeps it from meeting earlier ones.
+    if (the_block.has_awaited && !the_block.has_released_early)
+        the_block.first_unfinished = the_block.launch_number;
     return the_block.trap;
 }

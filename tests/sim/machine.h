@@ -96,8 +96,9 @@ struct Block {
     u32 first_unfinished; // Launches from this one on may still run before griddepcontrol.wait.
     u32 id[3];
     u32 warp_count;
-    u32 live_warps;   // A bit for each.
-    bool has_awaited; // In any block so far.
+    u32 live_warps;          // A bit for each.
+    bool has_awaited;        // In any block so far.
+    bool has_released_early; // Likewise: some thread ran launch_dependents before its wait.
     Barrier barriers[BARRIERS];
     Warp warps[MAX_WARPS];
     CuResult trap;
