@@ -200,7 +200,8 @@ def test() -> None:
     require_venv()
     run("ninja", "build/nibble", "tests")
     run("build/nibble-tests", f"--jobs={CORES}", LD_LIBRARY_PATH="build/sim")
-    run(VENV / "bin/pytest", "--quiet", f"--numprocesses={min(CORES, 8)}")
+    # Every process must give the tests the same names, and some names print a set.
+    run(VENV / "bin/pytest", "--quiet", f"--numprocesses={min(CORES, 8)}", PYTHONHASHSEED="0")
 
 
 def lint() -> None:
