@@ -1,16 +1,33 @@
 """End-to-end tests drive build/nibble through nibble_server.py."""
 
 import os
+from functools import cache
 
 import pytest
 from nibble_server import serve
 from scripted_model import write_scripted_model
+
+from tests.oracle.checkpoint import write_checkpoint
+from tests.oracle.recipes import TINY_MODELS
 
 
 @pytest.fixture(params=os.environ.get("NIBBLE_TEST_DEVICES", "cpu,sim").split(","))
 def device(request):
     """Repeats a test on each device. NIBBLE_TEST_DEVICES=gpu picks the real driver."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Gives the folder of a tiny model, which tests leave unchanged."""
+
+    @cache
+    def write(name):
+        folder = tmp_path_factory.mktemp(name)
+        write_checkpoint(folder, TINY_MODELS[name])
+        return folder
+
+    return write
 
 
 @pytest.fixture(scope="session")

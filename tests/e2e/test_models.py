@@ -2,7 +2,7 @@
 
 import json
 import os
-from functools import cache, partial
+from functools import partial
 
 import pytest
 from nibble_server import serve
@@ -18,17 +18,6 @@ GPUS = [device for device in DEVICES if device != "cpu"]
 MIXTURES = [name for name in TINY_MODELS if "num_experts" in text_config(TINY_MODELS[name].config)]
 # Cuts each prompt inside an indexer block, and right after an end-of-text token.
 SPLIT_PROMPT = ("--max-prefill-length", 46)
-
-
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    @cache
-    def write(name):
-        folder = tmp_path_factory.mktemp(name)
-        write_checkpoint(folder, TINY_MODELS[name])
-        return folder
-
-    return write
 
 
 def served_excesses(name, folder, *flags, device, env=None):
