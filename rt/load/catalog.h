@@ -50,6 +50,7 @@ struct Tensor {
     u8 prefix;          // See tensor_prefix.
     bool is_repeated;   // One value, which info.bytes must hold over and over.
     bool has_one_added; // A norm, stored as 1 + w.
+    u32 row_stride;     // In values, where info.bytes holds padding after each row; otherwise 0.
     TensorInfo info;
     const char *long_shape; // As JSON, when info.dims cannot hold it.
 };

@@ -112,7 +112,7 @@ static ScaleGrid scale_grid(const Tensor *scales, ScaleForm form, u32 rows, u32 
     case SCALES_ROW_FLOATS:
         return (ScaleGrid){scales->info.dtype, 1, cols};
     case SCALES_BLOCK_FLOATS:
-        return (ScaleGrid){scales->info.dtype, FP8_BLOCK, FP8_BLOCK};
+        return (ScaleGrid){scales->info.dtype, FP8_BLOCK, FP8_BLOCK, scales->row_stride};
     default:
         return (ScaleGrid){0};
     }

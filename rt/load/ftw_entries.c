@@ -1,10 +1,10 @@
 // What FTW entries mean: fused projections and expert banks, cut back into single matrices.
 #include "io/file.h"
+#include "ptx/formats.h"
 #include "rt/load/ftw.h"
 
 #define MAX_NAME_BYTES 512
 #define MAX_PARTS 4
-#define SCALE_BLOCK_ROWS 128
 #define INJECT_ROW_MULTIPLE 16
 #define WRONG_CONFIG "; check that config.json belongs to these weights"
 
@@ -51,6 +51,19 @@ static bool find_fp8_gain(Arena scratch, Tensor *scales, Error *err)
     return true;
 }
 
+// A bank may have longer rows of block FP8 scales than its matrices need.
+static void trim_block_scales(const ModelConfig *config, Tensor *scales)
+{
+    TensorInfo *info = &scales->info;
+    bool is_down = str_ends_with(str_from_c(scales->module), S(".down_proj"));
+    u64 blocks = ceil_div(is_down ? config->experts.width : config->hidden, FP8_BLOCK);
+    if (info->dims[1] <= blocks || info->dims[1] > UINT32_MAX)
+        return;
+    scales->row_stride = (u32)info->dims[1];
+    info->dims[1] = blocks;
+    info->elements = info->dims[0] * blocks;
+}
+
 // The converter adds 1 to these for Qwen3.5, and to none for Flash-Next.
 static bool has_one_added(const ModelConfig *config, const Tensor *tensor)
 {
@@ -84,6 +97,9 @@ static bool add_slice(const Ftw *ftw, Str stem, const char *module, Str part, Sh
 
     const TensorInfo *info = &tensor->info;
     tensor->has_one_added = has_one_added(&ftw->config, tensor);
+    if (tensor->part == PART_SCALE && info->dtype == DTYPE_BF16 && info->rank == 2 &&
+        str_find(stem, S(".experts."), 0) >= 0)
+        trim_block_scales(&ftw->config, tensor);
     if (info->elements <= 1 || info->elements != info->dims[0] || info->rank > 2)
         return true;
     if (is_global)
@@ -108,7 +124,7 @@ static bool split_fusion(const Ftw *ftw, const Fusion *fusion, Str stem, Str par
     u64 blocks = 0;
     for (u32 i = 0; i < MAX_PARTS; i++) {
         rows += fusion->parts[i].rows;
-        blocks += ceil_div(fusion->parts[i].rows, SCALE_BLOCK_ROWS);
+        blocks += ceil_div(fusion->parts[i].rows, FP8_BLOCK);
     }
     const TensorInfo *info = &entry->info;
     bool is_shared = info->elements == 1;
@@ -122,7 +138,7 @@ static bool split_fusion(const Ftw *ftw, const Fusion *fusion, Str stem, Str par
 
     u64 first = 0;
     for (u32 i = 0; i < MAX_PARTS && fusion->parts[i].module; i++) {
-        u64 count = ceil_div(fusion->parts[i].rows, is_by_block ? SCALE_BLOCK_ROWS : 1);
+        u64 count = ceil_div(fusion->parts[i].rows, is_by_block ? FP8_BLOCK : 1);
         ShardTensor slice = {.info = is_shared ? *info : take_rows(*info, first, count)};
         if (!add_slice(ftw, stem, fusion->parts[i].module, part, slice, err))
             return false;

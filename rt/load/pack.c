@@ -68,8 +68,12 @@ static bool run_move(Move *move, const u8 *staging, u8 *out, Error *err)
         job.offset = -1;
         return job_run(&job, staging, (JobOutput){out}, err);
     }
-    memcpy(out, staging + move->inputs[0].at, move->bytes);
-    return tensor_check_repeats(item->tensor, staging + move->inputs[0].at, err);
+    const u8 *in = staging + move->inputs[0].at;
+    u64 rows = item->tensor->row_stride ? item->info.dims[0] : 1;
+    u64 row_bytes = move->bytes / rows;
+    for (u64 row = 0; row < rows; row++)
+        memcpy(out + row * row_bytes, in + row * (move->inputs[0].bytes / rows), row_bytes);
+    return tensor_check_repeats(item->tensor, in, err);
 }
 
 static int compare_inputs(const void *a, const void *b)

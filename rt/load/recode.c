@@ -33,8 +33,8 @@ f32 stored_float(Dtype dtype, const u8 *values, u64 index)
 static f32 scale_at(const Recoding *how, const u8 *scales, u64 row, u32 col)
 {
     ScaleGrid grid = how->grid;
-    u64 index = (how->first_row + row) / grid.block_rows * ceil_div(how->cols, grid.block_cols) +
-                col / grid.block_cols;
+    u64 stride = grid.row_stride ? grid.row_stride : ceil_div(how->cols, grid.block_cols);
+    u64 index = (how->first_row + row) / grid.block_rows * stride + col / grid.block_cols;
     f32 scale = dtype_bits(grid.dtype) == 8 ? e8m0_to_f32(scales[index])
                                             : stored_float(grid.dtype, scales, index);
     return scale < 0 ? __builtin_nanf("") : scale;

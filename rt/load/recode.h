@@ -9,6 +9,7 @@ typedef struct {
     Dtype dtype;
     u32 block_rows; // 0 where there are no scales.
     u32 block_cols;
+    u32 row_stride; // In scales, where their rows are padded; otherwise 0.
 } ScaleGrid;
 
 typedef struct {

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from random import Random
 
 import pytest
 from nibble_server import NIBBLE, ROOT, TIMEOUT_S, run_nibble
@@ -265,3 +266,12 @@ def test_memory_does_not_grow_with_a_tensor(source, tmp_path):
     peak_kib = int(subprocess.check_output([sys.executable, "-c", launcher, *command]))
     shutil.rmtree(tmp_path / "out")
     assert peak_kib << 10 < 512 << 20  # Twice the two windows of 128 MiB.
+
+
+def test_a_tensor_larger_than_the_window_is_copied_whole(source, tmp_path):
+    size = (130 << 20) + 3
+    tensors = read_tensors(source) | {"large": Stored("U8", (size,), Random(1).randbytes(size))}
+    packed = pack(save_variant(source, tmp_path / "source", tensors), tmp_path / "packed")
+    is_same = read_tensors(packed) == tensors  # Too much for pytest to explain.
+    shutil.rmtree(tmp_path)
+    assert is_same

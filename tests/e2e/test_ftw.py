@@ -10,8 +10,9 @@ from nibble_server import run_nibble, serve
 from packing import edit_json, log_probabilities, pack, refusal
 
 from tests.oracle import expected, scores
+from tests.oracle.formats import E4M3_RMS, PEAKED_E4M3
 from tests.oracle.ftw import INDEX, Variety, round_as_ftw, write_ftw
-from tests.oracle.stored import from_floats, read_tensors, save_variant
+from tests.oracle.stored import Stored, from_floats, read_tensors, save_variant
 
 SMALL_SHARDS = 25 * 4096  # Cuts banks, experts and dense matrices anywhere.
 CASES = [
@@ -53,6 +54,52 @@ def test_ftw_agrees_with_transformers(name, device, checkpoint, tmp_path):
     with serve(folder, "--max-seq-len-override", 128, device=device) as server:
         rows = scores.served_rows(partial(server.post, "/v1/completions"), reference.trace)
     assert not scores.excesses(scores.measure(reference.trace, rows), reference.bf16_errors)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_block_and_per_channel_fp8_equal_their_source(padding, checkpoint, tmp_path):
+    source = checkpoint("flash-next-bf16")
+    tensors = read_tensors(source)
+    random = np.random.default_rng(1)
+
+    def put_fp8(module, rows, cols, is_per_channel=False):
+        codes = random.choice(PEAKED_E4M3, (rows, cols))
+        shape = (rows, 1) if is_per_channel else (rows // 128, cols // 128)
+        scales = random.uniform(0.5, 1.5, shape) / (E4M3_RMS * cols**0.5)
+        tensors[f"{module}.weight"] = Stored("F8_E4M3", (rows, cols), codes.tobytes())
+        part = "weight_scale" if is_per_channel else "weight_scale_inv"
+        tensors[f"{module}.{part}"] = from_floats(scales, "BF16")
+
+    for name, tensor in list(tensors.items()):
+        module = name.rpartition(".")[0]
+        if name.endswith("experts.down_proj"):
+            experts, hidden, width = tensors.pop(name).shape
+            del tensors[f"{module}.gate_up_proj"]
+            for expert in range(experts):
+                put_fp8(f"{module}.{expert}.gate_proj", width, hidden)
+                put_fp8(f"{module}.{expert}.up_proj", width, hidden)
+                put_fp8(f"{module}.{expert}.down_proj", hidden, width)
+        elif module.endswith((".q_proj", ".k_proj", ".v_proj")):
+            put_fp8(module, *tensor.shape)
+        elif module.endswith(("in_proj_qkv", "in_proj_z")):
+            put_fp8(module, *tensor.shape, is_per_channel=True)
+
+    source = save_variant(source, tmp_path / "source", tensors)
+    wanted = log_probabilities(source)
+    folder = write_ftw(source, tmp_path / "ftw", Variety(scale_padding=padding))
+    assert log_probabilities(folder) == wanted
+    assert log_probabilities(pack(folder, tmp_path / "packed")) == wanted
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_quantising_at_load_takes_either_fused_form_and_a_packed_one(split, checkpoint, tmp_path):
+    source = checkpoint("flash-next-bf16")
+    variables = {"FREETOKEN_FP8_DENSE": "1", "FREETOKEN_FP8_LMHEAD": "1"}
+    wanted = log_probabilities(source, env=variables)
+    assert wanted != log_probabilities(source)
+    folder = write_ftw(source, tmp_path / "ftw", Variety(split_deltanet=split))
+    assert log_probabilities(folder, env=variables) == wanted
+    assert log_probabilities(pack(folder, tmp_path / "packed"), env=variables) == wanted
 
 
 def test_alphas_become_input_scales(checkpoint, tmp_path):

@@ -1,4 +1,4 @@
-"""Converts a ModelOpt or plain checkpoint to an FTW folder, in each variety that FreeToken writes."""
+"""Converts a ModelOpt or plain checkpoint to each variety of FTW that FreeToken writes."""
 
 import json
 import re
