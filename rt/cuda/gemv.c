@@ -88,6 +88,7 @@ void gemv_grouped(Lowering *lowering, const LinearOp *op, u32 groups, f32 *group
             cuda_refuse(lowering, "its streams of %u columns are not whole FP8 blocks", cols);
     }
     Tiling tiling = gemv_tiling(lowering, tiles * groups, steps, units);
+    ASSERT(tiling.split > 0);
 
     const Weight *parts[LINEAR_MAX_PARTS];
     u32 blocks = 0;

@@ -34,6 +34,7 @@ INLINE u32 shared_check(Warp *warp, const Instruction *in, u32 lane, u64 address
     bool is_dynamic = address >= DYNAMIC_SHARED_START;
     u64 offset = address - (is_dynamic ? DYNAMIC_SHARED_START : SHARED_START);
     u64 limit = is_dynamic ? shared.dynamic_bytes : shared.static_bytes;
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no access is empty.
     if (__builtin_expect(offset >= limit || offset + bytes > limit || address % bytes, 0))
         shared_trap_address(warp, in, lane, address, bytes);
     return (u32)address;
