@@ -88,7 +88,8 @@ void gemv_grouped(Lowering *lowering, const LinearOp *op, u32 groups, f32 *group
             cuda_refuse(lowering, "its streams of %u columns are not whole FP8 blocks", cols);
     }
     Tiling tiling = gemv_tiling(lowering, tiles * groups, steps, units);
-    ASSERT(tiling.split > 0);
+    u32 block_rows = TILE_ROW_COUNT * tiling.warps / tiling.split;
+    ASSERT(block_rows > 0);
 
     const Weight *parts[LINEAR_MAX_PARTS];
     u32 blocks = 0;
@@ -99,7 +100,7 @@ void gemv_grouped(Lowering *lowering, const LinearOp *op, u32 groups, f32 *group
         formats |= parts[i]->format << 4 * i;
         format_set |= 1u << parts[i]->format;
         if (i < op->part_count)
-            blocks += (u32)ceil_div(parts[i]->rows, TILE_ROW_COUNT * tiling.warps / tiling.split);
+            blocks += (u32)ceil_div(parts[i]->rows, block_rows);
     }
 
 #define PART(i)                                                                            \
