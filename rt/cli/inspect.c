@@ -24,7 +24,7 @@ static bool verify(Arena *keep, Arena scratch, const char *folder, Error *err)
         checkpoint_verify(scratch, folder, meter_start(keep, (Progress){0}), &has_checksums, err);
     meter_erase();
     if (ok && has_checksums)
-        log_line("nibble: every file matches its checksum");
+        log_line("nibble: the weights match their checksums");
     else if (ok)
         log_line("nibble: only the headers are checked: %s has no checksums, which `nibble "
                  "checkpoint` writes",

@@ -177,13 +177,16 @@ def test_checksums_are_xxh3_of_whole_files(source, tmp_path):
 def test_a_flipped_bit_is_found_and_an_edited_config_is_only_noted(source, tmp_path):
     packed = pack(source, tmp_path / "packed", *SMALL_SHARDS)
     edit_json(packed / "config.json", lambda config: config.update(note="mine"))
-    result = run_nibble("checkpoint", "--model", packed, "--out", tmp_path / "edited")
+    verify = ("inspect", "--model", packed, "--verify")
+    result = run_nibble(*verify)
     assert result.returncode == 0 and "config.json was changed" in result.stderr
 
     shard = sorted(packed.glob("*.safetensors"))[-1]
     data = bytearray(shard.read_bytes())
     data[-1] ^= 1
     shard.write_bytes(data)
+    result = run_nibble(*verify)
+    assert result.returncode == 1 and f"{shard.name} is damaged" in result.stderr
     assert f"{shard.name} is damaged" in failure(packed, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
