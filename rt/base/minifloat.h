@@ -57,8 +57,9 @@ static inline f32 e4m3_to_f32(u8 code)
 // Saturates. The value is not NaN.
 static inline u8 e4m3_from_f32(f32 value)
 {
-    i32 bits = MIN((i32)(f32_bits(value) & INT32_MAX), (i32)f32_bits(E4M3_MAX));
+    i32 bits = (i32)(f32_bits(value) & INT32_MAX);
     i32 normal = ((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3);
+    normal = MIN(normal, 0x7E);
     // The last place of 2^14 is 2^-9, the least code, so the addition does the rounding.
     i32 subnormal = (i32)(f32_bits(f32_from_bits((u32)bits) + 0x1p14f) - f32_bits(0x1p14f));
     i32 is_subnormal = -(bits < (i32)f32_bits(0x1p-6f));

@@ -40,26 +40,26 @@ static f32 scale_at(const Recoding *how, const u8 *scales, u64 row, u32 col)
     return scale < 0 ? __builtin_nanf("") : scale;
 }
 
-static Run read_run(const Source *source, u64 row, u32 col)
+static void read_run(const Source *source, u64 row, u32 col, Run *restrict run)
 {
     const Recoding *how = source->how;
     u64 first = row * how->cols + col;
     u32 count = MIN(RECODE_COLS, how->cols - col);
-    Run run = {0};
+    if (count < RECODE_COLS)
+        *run = (Run){0};
     if (how->dtype == DTYPE_F8_E4M3) {
         f32 scale = scale_at(how, source->scales, row, col);
         for (u32 i = 0; i < count; i++)
-            run.values[i] = source->e4m3_values[source->codes[first + i]] * scale;
+            run->values[i] = source->e4m3_values[source->codes[first + i]] * scale;
     } else if (how->dtype == DTYPE_BF16 && count == RECODE_COLS) {
         bf16 codes[RECODE_COLS];
         memcpy(codes, source->codes + first * sizeof(bf16), sizeof codes);
         for (u32 i = 0; i < RECODE_COLS; i++)
-            run.values[i] = bf16_to_f32(codes[i]);
+            run->values[i] = bf16_to_f32(codes[i]);
     } else {
         for (u32 i = 0; i < count; i++)
-            run.values[i] = stored_float(how->dtype, source->codes, first + i);
+            run->values[i] = stored_float(how->dtype, source->codes, first + i);
     }
-    return run;
 }
 
 // As bits, which are ordered as magnitudes are, with NaN above all.
@@ -119,7 +119,8 @@ static f32 largest_magnitude(const Source *source)
     i32 largest = 0;
     for (u64 row = 0; row < source->how->rows; row++) {
         for (u32 col = 0; col < source->how->cols; col += RECODE_COLS) {
-            Run run = read_run(source, row, col);
+            Run run;
+            read_run(source, row, col, &run);
             i32 bits = largest_bits(run.values, RECODE_COLS);
             largest = MAX(largest, bits);
         }
@@ -146,7 +147,8 @@ bool recode_rows(const Recoding *how, const u8 *codes, const u8 *scales, u8 *out
         u8 *to_codes = out_codes + row * weight_row_code_bytes(how->format, how->cols);
         u8 *to_scales = out_scales + row * weight_row_scale_bytes(how->format, how->cols);
         for (u32 col = 0; col < how->cols; col += RECODE_COLS) {
-            Run run = read_run(&source, row, col);
+            Run run;
+            read_run(&source, row, col, &run);
             if (how->format == FORMAT_NVFP4)
                 write_nvfp4(&run, *gain, to_codes, to_scales);
             else if (how->format == FORMAT_MXFP8)

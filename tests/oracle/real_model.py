@@ -1,6 +1,7 @@
 """Checks nibble against transformers on a pretrained Llama or Qwen3 model.
 
 The model is served as it is, in NVFP4, and in NVFP4 with its feed-forward layers cut into experts.
+With --costs, it measures instead what quantising at load does to perplexity.
 Needs PyTorch and the openai package: python -m tests.oracle.real_model FOLDER
 """
 
@@ -20,6 +21,7 @@ import transformers
 
 from tests.e2e.nibble_server import serve
 from tests.oracle import reference, requantise, scores
+from tests.oracle.formats import Format
 
 QUESTIONS = (
     "What is the capital of France?",
@@ -28,6 +30,14 @@ QUESTIONS = (
     "Give me three tips for a long train journey.",
 )
 TEXT = topics["execmodel"]  # A chapter of the Python reference, which ships with Python.
+COST_TOPICS = ("execmodel", "exceptions", "import", "objects")
+COSTED = (
+    "--dense fp8",
+    "--lm-head fp8",
+    "--experts stored",
+    "--experts nvfp4",
+    "--dense fp8 --lm-head fp8 --experts nvfp4",
+)
 
 
 def chat_prompt(tokenizer: Any, question: str) -> list[int]:
@@ -103,6 +113,38 @@ def check(name: str, folder: Path, source: reference.Source, options: argparse.N
     return passed
 
 
+def served_logprobs(
+    folder: Path, windows: list[list[int]], flags: str, options: argparse.Namespace
+) -> list[float]:
+    """Of every token but each window's first."""
+    request = {"max_tokens": 1, "echo": True, "logprobs": 1, "temperature": 0}
+    words = ["--max-seq-len-override", 2 * options.text_tokens, *flags.split(), *options.flags]
+    with serve(folder, *words, device=options.device) as server:
+        replies = [server.post("/v1/completions", request | {"prompt": ids}) for ids in windows]
+    return [
+        logprob
+        for reply, window in zip(replies, windows, strict=True)
+        for logprob in reply["choices"][0]["logprobs"]["token_logprobs"][1 : len(window)]
+    ]
+
+
+def print_costs(source: reference.Source, options: argparse.Namespace) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.folder)
+    windows = [tokenizer.encode(topics[name])[: options.text_tokens] for name in COST_TOPICS]
+    base = served_logprobs(options.folder, windows, "", options)
+    print(f"perplexity over {len(base)} tokens: {math.exp(-statistics.fmean(base)):.3f} as stored")
+    with tempfile.TemporaryDirectory() as scratch:
+        requantise.write_copy(Path(scratch), options.folder, source, Format.BF16, as_experts=True)
+        for flags in COSTED:
+            folder = Path(scratch) if "--experts" in flags else options.folder
+            logprobs = served_logprobs(folder, windows, flags, options)
+            losses = [before - after for before, after in zip(base, logprobs, strict=True)]
+            cost = math.expm1(statistics.fmean(losses))
+            error = statistics.stdev(losses) / math.sqrt(len(losses))
+            after = math.exp(-statistics.fmean(logprobs))
+            print(f"  {flags:44} {after:.3f}  {cost:+.1%} (standard error {error:.1%})", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other options are passed on to nibble serve."
@@ -111,15 +153,19 @@ def main() -> None:
     parser.add_argument("--device", choices=("gpu", "sim", "cpu"), default="gpu")
     parser.add_argument("--text-tokens", type=int, default=1024)
     parser.add_argument("--answer-tokens", type=int, default=64)
+    parser.add_argument("--costs", action="store_true")
     options, flags = parser.parse_known_args()
     options.flags = flags
 
     device = "cuda" if options.device == "gpu" else "cpu"
     original = reference.read_source(options.folder, device)
+    if options.costs:
+        print_costs(original, options)
+        return
     results = [check("BF16", options.folder, original, options)]
     for name, as_experts in (("NVFP4", False), ("NVFP4 experts", True)):
         with tempfile.TemporaryDirectory() as scratch:
-            requantise.write_nvfp4(Path(scratch), options.folder, original, as_experts)
+            requantise.write_copy(Path(scratch), options.folder, original, Format.NVFP4, as_experts)
             source = reference.read_source(Path(scratch), device)
             source = requantise.join_experts(source) if as_experts else source
             results.append(check(name, Path(scratch), source, options))

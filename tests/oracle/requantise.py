@@ -1,4 +1,4 @@
-"""NVFP4 copies of a dense pretrained model, so that real weights pass through the FP4 kernels."""
+"""Copies of a dense pretrained model, so that real weights meet the FP4 and expert kernels."""
 
 import shutil
 from dataclasses import replace
@@ -44,8 +44,10 @@ def join_experts(source: Source) -> Source:
     return replace(source, tensors=tensors)
 
 
-def write_nvfp4(folder: Path, original: Path, source: Source, as_experts: bool) -> None:
-    """Quantises every projection. Embeddings and norms stay in BF16."""
+def write_copy(
+    folder: Path, original: Path, source: Source, form: Format, as_experts: bool
+) -> None:
+    """Stores every projection in NVFP4 or BF16. Embeddings and norms stay in BF16."""
     config = source.config
     arrays = {
         name.replace("_proj.weight", "_proj"): tensor.float().cpu().numpy()
@@ -58,11 +60,14 @@ def write_nvfp4(folder: Path, original: Path, source: Source, as_experts: bool) 
             "num_experts_per_tok": EXPERTS,
             "moe_intermediate_size": config["intermediate_size"] // EXPERTS,
         }
-    quantised = {name: Format.NVFP4 for name in arrays if name.endswith("_proj")}
+    is_quantised = form is Format.NVFP4
+    quantised = {name: form for name in arrays if is_quantised and name.endswith("_proj")}
     modules: list[Module] = [
         formats.quantised_nvfp4(name, values)
         if name in quantised
-        else formats.constant(name, "BF16", formats.to_bf16(values))
+        else formats.constant(
+            name + ".weight" * name.endswith("_proj"), "BF16", formats.to_bf16(values)
+        )
         for name, values in arrays.items()
     ]
     write_config(folder, config, quantised)
