@@ -12,9 +12,6 @@ CHATS_PER_TASK = 10
 # A trained model may slip now and then. A fault in the runtime gets almost nothing right.
 LEAST_RIGHT = 8
 
-if not MODEL.exists():
-    pytest.skip("the toy model has not been trained", allow_module_level=True)
-
 
 @pytest.fixture(scope="module")
 def server():
