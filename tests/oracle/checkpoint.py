@@ -29,6 +29,7 @@ class Recipe:
     storage: Storage
     shard_bytes: int = 4 << 20
     rewrite: Callable[[list[Module]], list[Module]] = list  # Into another dialect.
+    subfolder: str = ""  # Of the shards.
 
 
 def write_json(path: Path, value: object) -> None:
@@ -78,7 +79,7 @@ def write_config(folder: Path, config: Config, quantised: dict[str, Format]) -> 
         name: {"quant_algo": form.value, **GROUP_SIZES.get(form, {})}
         for name, form in quantised.items()
     }
-    if layers:
+    if layers and "quantization_config" not in config:
         method = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
         config = {**config, "quantization_config": {**method, "quantized_layers": layers}}
     folder.mkdir(parents=True, exist_ok=True)
@@ -127,7 +128,15 @@ def batches(modules: list[Module]) -> Iterator[list[Module]]:
     yield batch
 
 
-def write_shards(folder: Path, modules: list[Module], shard_bytes: int) -> None:
+def write_shards(
+    folder: Path,
+    modules: list[Module],
+    shard_bytes: int,
+    subfolder: str = "",
+    is_sparse: bool = False,
+) -> None:
+    """Sparse shards have their headers and lengths, and holes for the rest."""
+    (folder / subfolder).mkdir(exist_ok=True)
     tensors = [tensor for module in modules for tensor in module.tensors]
     shards = cut_into_shards(tensors, shard_bytes)
     places: dict[str, tuple[int, int]] = {}
@@ -145,26 +154,30 @@ def write_shards(folder: Path, modules: list[Module], shard_bytes: int) -> None:
 
     with ExitStack() as files:
         for number, shard in enumerate(shards, 1):
-            path = folder / f"model-{number:05}-of-{len(shards):05}.safetensors"
+            path = folder / subfolder / f"model-{number:05}-of-{len(shards):05}.safetensors"
             file = files.enter_context(path.open("wb"))
             header, offsets = shard_header(shard)
             file.write(header)
+            file.truncate(len(header) + sum(tensor.size for tensor in shard))
             places.update({name: (file.fileno(), offset) for name, offset in offsets.items()})
-            weight_map.update(dict.fromkeys(offsets, path.name))
+            weight_map.update(dict.fromkeys(offsets, str(path.relative_to(folder))))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(write_modules, batches(modules)))
+            list(pool.map(write_modules, batches([] if is_sparse else modules)))
 
     metadata = {"total_size": sum(tensor.size for tensor in tensors)}
     index = {"metadata": metadata, "weight_map": weight_map}
     write_json(folder / "model.safetensors.index.json", index)
 
 
-def write_checkpoint(folder: Path, recipe: Recipe, with_weights: bool = True) -> None:
+def write_checkpoint(
+    folder: Path, recipe: Recipe, with_weights: bool = True, is_sparse: bool = False
+) -> None:
     layout = Layout(recipe.config, recipe.storage)
     write_config(folder, recipe.config, layout.quantised)
     write_tokenizer(folder, text_config(recipe.config)["vocab_size"])
     if with_weights:
-        write_shards(folder, recipe.rewrite(layout.modules), recipe.shard_bytes)
+        modules = recipe.rewrite(layout.modules)
+        write_shards(folder, modules, recipe.shard_bytes, recipe.subfolder, is_sparse)
 
 
 def checksum(folder: Path) -> str:

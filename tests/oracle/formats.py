@@ -19,7 +19,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 # In the order in which the reference writer stores them.
-DTYPE_BYTES = {"I64": 8, "F32": 4, "BF16": 2, "F16": 2, "F8_E4M3": 1, "U8": 1}
+DTYPE_BYTES = {"I64": 8, "F32": 4, "U32": 4, "BF16": 2, "F16": 2, "F8_E4M3": 1, "U8": 1}
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 E4M3 = np.array(
