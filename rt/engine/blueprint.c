@@ -67,50 +67,31 @@ static u64 available_ram_bytes(const EngineOptions *options)
     return options->describes_machine ? options->ram_bytes : MIN(here, options->ram_bytes);
 }
 
-// Reads the headers, and fills in the blueprint up to its weights.
-static bool declare(Arena *keep, Arena scratch, const ModelConfig *config, LoaderOptions options,
-                    Blueprint *out, Error *err)
-{
-    out->loader = loader_open(keep, scratch, options, err);
-    if (!out->loader)
-        return false;
-    Model *model = model_declare(keep, config, out->loader);
-    if (!loader_check(out->loader, &out->weights, err))
-        return false;
-    out->model = model;
-    return true;
-}
-
 typedef struct {
     MemoryRequest request; // First, so that a request is its Adviser.
-    LoaderOptions loading;
-    Loader *refused;
+    Loader *loader;
 } Adviser;
 
-// Plans again, with the weights as `quantising` would make them.
+// Plans again, with the weights as they would be if `more` were quantised too.
 static const char *try_quantising(Arena *keep, Arena scratch, const Adviser *adviser,
-                                  Quantising quantising)
+                                  Quantising more)
 {
-    LoaderOptions loading = adviser->loading;
-    Quantising asked = loading.quantising;
-    loading.quantising =
-        (Quantising){asked.dense_fp8 || quantising.dense_fp8, asked.head_fp8 || quantising.head_fp8,
-                     asked.experts_nvfp4 || quantising.experts_nvfp4};
-    const char *flags =
-        str_format(
-            keep, "%s%s%s", loading.quantising.dense_fp8 != asked.dense_fp8 ? " --dense fp8" : "",
-            loading.quantising.head_fp8 != asked.head_fp8 ? " --lm-head fp8" : "",
-            loading.quantising.experts_nvfp4 != asked.experts_nvfp4 ? " --experts nvfp4" : "")
-            .at;
     MemoryRequest request = adviser->request;
-    Arena trial_arena = arena_split(&scratch, (u64)(scratch.end - scratch.next) / 2);
-    Blueprint trial;
-    Error err;
-    if (!flags[0] || !declare(&trial_arena, scratch, request.model->config, loading, &trial, &err))
+    Quantising asked = request.options->quantising;
+    const char *flags =
+        str_format(keep, "%s%s%s", more.dense_fp8 && !asked.dense_fp8 ? " --dense fp8" : "",
+                   more.head_fp8 && !asked.head_fp8 ? " --lm-head fp8" : "",
+                   more.experts_nvfp4 && !asked.experts_nvfp4 ? " --experts nvfp4" : "")
+            .at;
+    if (!flags[0])
         return NULL;
-    loader_close(trial.loader);
-    request.model = trial.model;
-    request.weights = trial.weights;
+    loader_restart(adviser->loader,
+                   (Quantising){asked.dense_fp8 || more.dense_fp8, asked.head_fp8 || more.head_fp8,
+                                asked.experts_nvfp4 || more.experts_nvfp4});
+    request.model = model_declare(&scratch, request.model->config, adviser->loader);
+    Error err;
+    if (!loader_check(adviser->loader, &request.weights, &err))
+        return NULL;
     const char *sizes = memory_plan_advice(keep, scratch, &request);
     return sizes ? str_format(keep, "%s%s", flags, sizes).at : NULL;
 }
@@ -118,7 +99,6 @@ static const char *try_quantising(Arena *keep, Arena scratch, const Adviser *adv
 static const char *advise_quantising(Arena *keep, Arena scratch, const MemoryRequest *request)
 {
     const Adviser *adviser = (const Adviser *)request;
-    loader_close(adviser->refused); // A second set of headers would double the memory.
     const Model *model = request->model;
     bool has_wide_experts =
         model->expert_layer_count > 0 && model->expert_layers->experts->up.format != FORMAT_NVFP4;
@@ -148,15 +128,19 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
     // Before the headers and the driver take some, because the plan counts those.
     u64 ram_bytes = available_ram_bytes(options);
     LoaderOptions loading = {options->folder, options->seeded, workers, options->quantising};
-    if (!declare(keep, scratch, config, loading, out, err))
+    out->loader = loader_open(keep, scratch, loading, err);
+    if (!out->loader)
         return false;
+    Model *model = model_declare(keep, config, out->loader);
+    if (!loader_check(out->loader, &out->weights, err))
+        return false;
+    out->model = model;
     if (options->tables == TABLES_DISK && out->model->ngram_count > 0 &&
         out->weights.table_bytes == 0)
         log_line("nibble: the n-gram table stays in RAM despite --ple-backend disk: %s",
                  options->seeded ? "seeded weights have no files" : "its rows need converting");
 
-    Adviser adviser = {{options, out->model, NULL, out->weights, ram_bytes, advise_quantising},
-                       loading,
+    Adviser adviser = {{options, model, NULL, out->weights, ram_bytes, advise_quantising},
                        out->loader};
     bool fits = choose_device(keep, scratch, workers, &adviser.request, &out->plan, err);
     out->backend = adviser.request.backend;

@@ -104,7 +104,10 @@ static u32 bucket_of(Str name)
     u64 hash = name.length;
     for (u64 i = 0; i < name.length; i += sizeof(u64)) {
         u64 word = 0;
-        memcpy(&word, name.at + i, MIN(sizeof word, name.length - i));
+        if (name.length >= sizeof word) // A copy of a fixed size is one load; the last overlaps.
+            memcpy(&word, name.at + MIN(i, name.length - sizeof word), sizeof word);
+        else
+            memcpy(&word, name.at, name.length);
         hash = (hash ^ word) * 0x9E3779B97F4A7C15;
         hash ^= hash >> 32;
     }

@@ -443,11 +443,14 @@ RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err)
     return row_reader_open(keep, table_paths, count, err);
 }
 
-void loader_close(Loader *loader)
+void loader_restart(Loader *loader, Quantising quantising)
 {
-    ASSERT(loader->plan_memory);
-    os_unmap(loader->plan_memory, PLAN_BYTES);
-    loader->plan_memory = NULL;
+    Arena plan = {loader->plan_memory + PLAN_BYTES - MANIFEST_ARENA_BYTES,
+                  loader->plan_memory + PLAN_BYTES};
+    loader->manifest = manifest_start(&plan);
+    loader->quantising = quantising;
+    loader->is_checked = false;
+    loader->err.kind = ERR_NONE;
 }
 
 static bool transfer(Loader *loader, Backend *backend, Progress progress, Error *err)
@@ -471,6 +474,7 @@ bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err
         log_line("nibble: not quantising matrices whose columns are no multiple of %d",
                  RECODE_COLS);
     bool ok = transfer(loader, backend, progress, err);
-    loader_close(loader);
+    os_unmap(loader->plan_memory, PLAN_BYTES);
+    loader->plan_memory = NULL;
     return ok;
 }

@@ -67,8 +67,8 @@ typedef struct {
 MUST_USE bool loader_check(Loader *loader, LoadSizes *sizes, Error *err);
 // Before loader_read: leaves in their files the n-gram rows that need no conversion.
 MUST_USE RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err);
-// Instead of loader_read.
-void loader_close(Loader *loader);
+// Forgets all declarations, and keeps the headers: for planning with other formats.
+void loader_restart(Loader *loader, Quantising quantising);
 
 typedef struct {
     // Or NULL. Called on the loading thread.

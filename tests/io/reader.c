@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "io/reader.h"
+#include "io/row_reader.h"
 #include "rt/base/os.h"
 #include "rt/base/random.h"
 #include "tests/support/folder.h"
@@ -120,4 +121,54 @@ Test(reader, reports_a_file_that_shrinks)
     Error err = {0};
     cr_assert_not(read_spans(5 * MIB + 7, 0, &err));
     expect_message(err, "shard shrank");
+}
+
+// More reads than one batch holds, of ragged sizes, from the second of two files.
+static void check_rows(void)
+{
+    enum {
+        READS = 1300,
+        MOST_BYTES = 320
+    };
+    Arena arena = arena_reserve(64 * MIB);
+    u8 *content = NEW(&arena, u8, MIB);
+    for (u64 i = 0; i < MIB; i++)
+        content[i] = (u8)(i * 2654435761u >> 13);
+    folder_write("rows", (Str){(const char *)content, MIB});
+    Error err;
+    RowReader *reader =
+        row_reader_open(&arena, (const char *[]){NULL, folder_path("rows")}, 2, &err);
+    cr_assert(reader, "%s", err.message);
+
+    u8 *got = NEW(&arena, u8, READS * MOST_BYTES);
+    row_reader_add(reader, (RowRead){1, 10, MIB - 5, got});
+    cr_assert_not(row_reader_finish(reader, &err));
+    expect_message(err, "rows has shrunk");
+
+    RowRead *reads = NEW(&arena, RowRead, READS);
+    for (u64 i = 0; i < READS; i++) {
+        reads[i] =
+            (RowRead){1, 1 + i % MOST_BYTES, i * 40961 % (MIB - MOST_BYTES), got + i * MOST_BYTES};
+        row_reader_add(reader, reads[i]);
+    }
+    cr_assert(row_reader_finish(reader, &err), "%s", err.message);
+    for (u64 i = 0; i < READS; i++)
+        cr_assert(!memcmp(reads[i].into, content + reads[i].offset, reads[i].bytes), "read %lu", i);
+}
+
+Test(reader, gathers_rows_and_survives_a_failed_read)
+{
+    check_rows();
+}
+
+Test(reader, gathers_rows_without_a_ring)
+{
+    refuse(SYS_io_uring_setup, 0, EPERM);
+    check_rows();
+}
+
+Test(reader, gathers_rows_when_the_ring_is_refused_later)
+{
+    refuse(SYS_io_uring_enter, 0, EAGAIN);
+    check_rows();
 }
