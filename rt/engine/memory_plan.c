@@ -111,6 +111,8 @@ typedef struct {
 // Halves the larger of the context and the chunk, of those that may shrink. False if there is none.
 static bool halve(MemoryPlan *plan, Freedom freedom, Floor floor)
 {
+    if (!freedom.prefill)
+        floor.context = MAX(floor.context, plan->prefill_tokens);
     u64 context_bytes =
         freedom.context && plan->context > floor.context ? plan->layout.growing.used : 0;
     u64 prefill_bytes =
@@ -134,7 +136,7 @@ static bool lower(const Planner *planner, MemoryPlan *plan, Freedom freedom)
         return true;
 
     u64 excess = less(plan->backend_bytes, plan->backend_budget);
-    if (freedom.slots && excess > 0 && excess <= plan->cache_bytes) {
+    if (freedom.slots && planner->slot_bytes > 0 && excess > 0 && excess <= plan->cache_bytes) {
         plan->cache_slots -= (u32)ceil_div(excess, planner->slot_bytes);
         return true;
     }
@@ -195,7 +197,7 @@ static MemoryPlan wanted_plan(const Planner *planner, Freedom *freedom)
     u64 slots = planner->expert_count;
     if (options->cache_share > 0)
         slots = (u64)(options->cache_share * (f64)slots);
-    if (options->cache_bytes > 0 && slots > 0)
+    if (options->cache_bytes > 0 && planner->slot_bytes > 0)
         slots = MIN(slots, options->cache_bytes / planner->slot_bytes);
     if (options->has_cache_slots)
         slots = MIN(slots, options->cache_slots);
