@@ -5,10 +5,11 @@
 #pragma once
 #include "ptx/attention.h"
 #include "ptx/divide.h"
+#include "ptx/kv_pack.h"
 
 #define QUERY_GROUP     ($HEADS / $KV_HEADS)
 #define QUERY_BYTES     (4 * $DIM * (1 + $GATED)) // From one head of `projected` to the next.
-#define CACHE_ROW_BYTES (2 * $KV_HEADS * $DIM)
+#define CACHE_ROW_BYTES ($KV_HEADS * RECORD_BYTES)
 #define PADDED_DIM      ATTENTION_PADDED($DIM)
 #define PITCH           ATTENTION_PITCH($DIM)
 #define TILE_KEYS       ATTENTION_TILE_KEYS
@@ -32,14 +33,23 @@
     @sparse add.u32 visible, tail_, $BUDGET * $BLOCK; }
 
 // Eight neighbouring threads start copying a token's key and value into a row of a stage, or zeros
-// unless `wanted`. `key_pieces`, `value_pieces` and `to` point at the thread's 16-byte `piece`.
-#define COPY_ROW(to, position, wanted) {                           \
+// unless `wanted`. `key_pieces`, `value_pieces` and `to + offset` point at the thread's first
+// `piece`. Packed rows need EXPAND_ROWS once they have arrived.
+#define COPY_ROW(to, offset, position, wanted) {                   \
     .reg .u64 key_, value_;                                        \
-    .reg .u32 position_;                                           \
+    .reg .u32 position_, row_;                                     \
     selp.u32     position_, position, 0, wanted;                   \
     mad.wide.u32 key_, position_, CACHE_ROW_BYTES, key_pieces;     \
     mad.wide.u32 value_, position_, CACHE_ROW_BYTES, value_pieces; \
-    REP4(COPY_CHUNK, to, wanted) }
+    SKIP_UNLESS(IS_PACKED, plain_)                                 \
+    add.u32      row_, to, offset;                                 \
+    COPY_PACKED(row_, key_, wanted)                                \
+    add.u32      row_, row_, TILE_BYTES;                           \
+    COPY_PACKED(row_, value_, wanted)                              \
+    bra          copied_;                                          \
+plain_:                                                            \
+    REP4(COPY_CHUNK, to + offset, wanted)                          \
+copied_: }
 #define COPY_CHUNK(c, to, wanted) {                                                        \
     .reg .u32  bytes_;                                                                     \
     .reg .pred inside_;                                                                    \
@@ -207,7 +217,7 @@ written_: }
 
 // Sets `source`, `norm`, `turns` and `factor` for HEAD_FACTORS and HEAD_APPLY. A token's vectors
 // are numbered as they lie in `projected`: queries, keys, values. For a key or value, `to` is where
-// the lane's first element goes in the cache.
+// the lane's first element goes in the cache, or where a packed record starts.
 #define VECTOR_REGISTERS                 \
     .reg .u64  source, norm, angles, to; \
     .reg .f32  factor;                   \
@@ -226,7 +236,8 @@ written_: }
     mad.wide.u32 source, index_, 4 * $DIM, source;           \
     selp.u32     index_, $HEADS, $HEADS + $KV_HEADS, turns;  \
     sub.u32      index_, vector, index_;                     \
-    mad.lo.u32   index_, index_, $DIM, lane;                 \
+    mul.lo.u32   index_, index_, RECORD_BYTES / 2;           \
+    mad.lo.u32   index_, lane, 1 - IS_PACKED, index_;        \
     selp.u64     to, keys, values, turns;                    \
     mad.wide.u32 to, position, CACHE_ROW_BYTES, to;          \
     mad.wide.u32 to, index_, 2, to; }

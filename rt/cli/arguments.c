@@ -106,6 +106,10 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
     char *end;
     switch (option->kind) {
     case VALUE_CHOICE:
+        for (const Synonym *synonym = option->synonyms; synonym && synonym->word; synonym++) {
+            if (strcmp(text, synonym->word) == 0)
+                text = synonym->choice;
+        }
         return parse_choice(str_from_c(option->placeholder), str_from_c(text), &setting->integer) ||
                fail(err, ERR_USAGE, "%s takes one of %s, not \"%s\"", option->name,
                     option->placeholder, text);

@@ -12,7 +12,6 @@
 
 const IdleFlag idle_flags[] = {
     {"--max-running-requests", "N", "requests queue, and run one at a time", "1"},
-    {"--kv-cache-dtype", "TYPE", "for now, keys and values have 16 bits", "auto|bf16|bfloat16"},
     {"--moe-strategy", "NAME", OFFLOAD_ONLY, "auto|offload"},
     {"--moe-backend", "NAME", OFFLOAD_ONLY, "auto|offload"},
     {"--moe-cpu-layers", "LAYERS", OFFLOAD_ONLY},

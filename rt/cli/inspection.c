@@ -81,6 +81,8 @@ static void write_plan_text(Text *out, const Inspection *inspection)
         text_format(out, "n-grams    %s\n", plan->tables_on_disk ? "read from disk" : "in RAM");
     text_format(out, "context    %u tokens of the model's %u, prefilled %u at a time\n",
                 plan->context, blueprint->model->config->context, plan->prefill_tokens);
+    text_format(out, "KV cache   %s, %lu bytes for each token\n",
+                kv_format_name(plan->layout.kv_format), plan->layout.growing.used / plan->context);
     if (!blueprint->backend->is_host && info.expert_count > 0)
         text_format(out, "cache      %u of %u experts (%.1f%%)\n", info.cache_slots,
                     info.expert_count, 100 * cache_share(&info));
@@ -141,6 +143,7 @@ static void write_plan_json(Text *out, const Inspection *inspection)
                 "\"cache_share\":%.4f,\"table_on_disk\":%s",
                 plan->context, plan->prefill_tokens, info.expert_count, info.cache_slots,
                 cache_share(&info), plan->tables_on_disk ? "true" : "false");
+    text_format(out, ",\"kv_cache_dtype\":\"%s\"", kv_format_name(plan->layout.kv_format));
     text_format(out,
                 ",\"device_bytes\":%lu,\"device_budget_bytes\":%lu,\"weight_bytes\":%lu,"
                 "\"context_bytes\":%lu,\"activation_bytes\":%lu,\"cache_bytes\":%lu,"

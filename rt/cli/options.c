@@ -31,6 +31,10 @@ enum {
     MOST_TOKENS = 1 << 24,
 };
 
+static const Synonym kv_type_synonyms[] = {
+    {"auto", "bf16"}, {"bfloat16", "bf16"}, {"fp8_e4m3", "fp8"}, {"fp4_e2m1", "nvfp4"}, {0},
+};
+
 const Option options[OPTION_COUNT] = {
     [OPTION_MODEL] = {"--model", ALL | CHECKPOINT, VALUE_TEXT, "DIR",
                       "A checkpoint's folder, or an org/name in the Hugging Face cache",
@@ -111,6 +115,8 @@ const Option options[OPTION_COUNT] = {
                            UINT32_MAX},
     [OPTION_CONTEXT] = {"--max-seq-len-override", ALL, VALUE_INTEGER, "N",
                         "The context: tokens of prompt and answer together", NULL, 2, MOST_TOKENS},
+    [OPTION_KV_TYPE] = {"--kv-cache-dtype", ALL, VALUE_CHOICE, "bf16|fp8|nvfp4",
+                        "How keys and values are kept", "bf16", .synonyms = kv_type_synonyms},
     [OPTION_PREFILL_LENGTH] = {"--max-prefill-length", ALL, VALUE_INTEGER, "N",
                                "Tokens in one prefill pass; fewer need less memory", NULL, 1,
                                32768},

@@ -55,6 +55,7 @@ typedef enum {
     OPTION_TABLES,
     OPTION_CACHE_SIZE,
     OPTION_CONTEXT,
+    OPTION_KV_TYPE,
     OPTION_PREFILL_LENGTH,
     OPTION_DENSE,
     OPTION_LM_HEAD,
@@ -84,6 +85,12 @@ typedef enum {
     VALUE_SIZE, // Bytes, with a unit such as G.
 } ValueKind;
 
+// Another program's word for one of an option's choices.
+typedef struct {
+    const char *word;
+    const char *choice;
+} Synonym;
+
 typedef struct {
     const char *name;
     u32 commands; // A bit for each CommandId.
@@ -94,7 +101,8 @@ typedef struct {
     f64 low;
     f64 high;
     const char *alias;
-    bool is_borrowed; // Another spelling, from FreeToken, that the help lists apart.
+    bool is_borrowed;        // Another spelling, from FreeToken, that the help lists apart.
+    const Synonym *synonyms; // NULL, or ending with a NULL word.
 } Option;
 
 typedef struct {

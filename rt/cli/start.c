@@ -1,3 +1,4 @@
+#include "ptx/formats.h"
 #include "rt/base/os.h"
 #include "rt/cli/commands.h"
 
@@ -69,7 +70,8 @@ static bool asks_for_fp8(Setting flag, const char *variable)
 
 EngineOptions engine_options_from(const Arguments *arguments, const char *folder)
 {
-    static const Device devices[] = {DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU}; // As --device lists.
+    static const Device devices[] = {DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU};  // As --device lists.
+    static const u32 kv_formats[] = {FORMAT_BF16, FORMAT_FP8, FORMAT_NVFP4}; // Likewise.
     const Setting *settings = arguments->settings;
     u64 gpu = 0;
     bool is_index = str_to_u64(str_from_c(settings[OPTION_GPU].text), &gpu) && gpu <= MAX_GPU_INDEX;
@@ -87,6 +89,7 @@ EngineOptions engine_options_from(const Arguments *arguments, const char *folder
         .ptx_target = settings[OPTION_PTX_TARGET].text,
         .threads = (u32)settings[OPTION_THREADS].integer,
         .context = (u32)settings[OPTION_CONTEXT].integer,
+        .kv_format = kv_formats[settings[OPTION_KV_TYPE].integer],
         .prefill_tokens = (u32)settings[OPTION_PREFILL_LENGTH].integer,
         .has_cache_slots = settings[OPTION_CACHE_SIZE].given || caches_none,
         .cache_slots = caches_none ? 0 : (u32)settings[OPTION_CACHE_SIZE].integer,

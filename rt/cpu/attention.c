@@ -67,6 +67,32 @@ static void append(const void *context, u32 row, Arena scratch)
     reference_append(work->op, job_token(work->job, row), scratch);
 }
 
+static f32 dot_key(const AttentionWork *work, const f32 *query, const u8 *record)
+{
+    const AttentionOp *op = work->op;
+    const VectorKernels *kernels = work->job->team->kernels;
+    if (op->kv_format == FORMAT_BF16)
+        return kernels->dot_bf16(query, (const bf16 *)record, op->head_dim);
+    Weight key = kv_as_weight(record, op->kv_format, op->head_dim);
+    return kernels->dot_row(&key, 0, query);
+}
+
+static void add_value(const AttentionWork *work, f32 *restrict sum, f32 share, const u8 *record,
+                      f32 *restrict decoded)
+{
+    const AttentionOp *op = work->op;
+    const VectorKernels *kernels = work->job->team->kernels;
+    if (op->kv_format == FORMAT_BF16) {
+        kernels->add_bf16(sum, share, (const bf16 *)record, op->head_dim);
+        return;
+    }
+    Weight value = kv_as_weight(record, op->kv_format, op->head_dim);
+    kernels->decode_row(&value, 0, decoded);
+    for (u64 first = 0; first < value.cols; first += NVFP4_GROUP)
+        for (u64 i = 0; i < NVFP4_GROUP; i++) // Of a fixed length, so the compiler vectorises it.
+            sum[first + i] += share * decoded[first + i];
+}
+
 // Neighbouring tasks share a head, and so the keys and values that they read.
 static void attend(const void *context, u32 task, Arena scratch)
 {
@@ -80,22 +106,25 @@ static void attend(const void *context, u32 task, Arena scratch)
 
     u32 dim = op->head_dim;
     const f32 *projected = rows_at(op->projected, token.row) + head * dim * (1 + op->gated);
-    f32 *query = NEW(&scratch, f32, dim);
+    f32 *query = NEW(&scratch, f32, KV_COLS(dim));
     reference_turn_head(query, projected, dim, op->query_norm, op->epsilon, op->rotary, token.row);
 
-    u64 width = (u64)op->kv_heads * dim;
-    u64 offset = head / (op->heads / op->kv_heads) * dim;
+    u64 kv_head = head / (op->heads / op->kv_heads);
+    const u8 *keys = reference_record(op, op->keys, 0, kv_head);
+    const u8 *values = reference_record(op, op->values, 0, kv_head);
+    u64 token_bytes = (u64)op->kv_heads * kv_record_bytes(op->kv_format, dim);
     f32 *shares = NEW(&scratch, f32, count);
     f32 largest = -F32_INFINITY;
     for (u32 i = 0; i < count; i++) {
-        shares[i] = kernels->dot_bf16(query, op->keys + visible[i] * width + offset, dim);
+        shares[i] = dot_key(work, query, keys + visible[i] * token_bytes);
         largest = MAX(largest, shares[i]);
     }
     f32 total = kernels->exp_sum(shares, shares, count, largest, 1 / sqrtf((f32)dim));
 
-    f32 *sum = NEW(&scratch, f32, dim);
+    f32 *sum = NEW(&scratch, f32, KV_COLS(dim));
+    f32 *decoded = NEW(&scratch, f32, KV_COLS(dim));
     for (u32 i = 0; i < count; i++)
-        kernels->add_bf16(sum, shares[i], op->values + visible[i] * width + offset, dim);
+        add_value(work, sum, shares[i], values + visible[i] * token_bytes, decoded);
     f32 *out = rows_at(op->out, token.row) + head * dim;
     for (u32 col = 0; col < dim; col++)
         out[col] = sum[col] / total * (op->gated ? sigmoid(projected[dim + col]) : 1);
@@ -104,7 +133,7 @@ static void attend(const void *context, u32 task, Arena scratch)
 Needs cpu_attention_needs(const AttentionOp *op, u64 tokens)
 {
     (void)tokens;
-    return (Needs){.own = 2 * (u64)op->context + (u64)(op->kv_heads + 2) * op->head_dim};
+    return (Needs){.own = 2 * (u64)op->context + 3 * (u64)KV_COLS(op->head_dim)};
 }
 
 void cpu_attention(const AttentionOp *op, Job job)

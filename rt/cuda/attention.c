@@ -4,6 +4,7 @@
 #include "ptx/attention.h"
 
 #include "rt/cuda/lower.h"
+#include "rt/op/kv_cache.h"
 
 #define LOG2_E 1.44269504f
 #define DENSE_BLOCK_ROWS ((u64)ATTENTION_DENSE_WARPS * ATTENTION_WARP_ROWS)
@@ -87,6 +88,7 @@ static void launch_span(Lowering *lowering, const AttentionOp *op, Span span, La
         {"HEADS", op->heads},
         {"KV_HEADS", op->kv_heads},
         {"DIM", op->head_dim},
+        {"KV_BITS", kv_bits(op->kv_format)},
         {"PAIRS", op->rotary.pairs},
         {"GATED", op->gated},
         {"BUDGET", is_sparse ? op->selection.budget : 0},

@@ -28,6 +28,7 @@ typedef struct {
     const char *ptx_target; // See CudaOptions.
     u32 threads;
     u32 context;        // In tokens.
+    u32 kv_format;      // See rt/op/kv_cache.h.
     u32 prefill_tokens; // Of one chunk.
     bool has_cache_slots;
     u32 cache_slots;

@@ -72,6 +72,7 @@ static bool measure(const Planner *planner, MemoryPlan *plan, Error *err)
     Region region = {.start = MADE_UP_ADDRESS};
     Layout empty = {region, region,        region,
                     region, plan->context, request->options->replay_routing};
+    empty.kv_format = request->options->kv_format;
     Arena scratch = planner->scratch;
     Passes *passes = passes_build(&scratch, request->model, empty, plan->prefill_tokens);
     passes->workload.cache_slots = plan->cache_slots;
@@ -278,6 +279,27 @@ static const char *last_resort(Arena *arena, const Planner *planner, const Memor
     return "close other programs that use the GPU, or use --device cpu";
 }
 
+// Names the widest type of keys and values with which the user's own sizes fit, if there is one.
+static const char *narrower_cache(Arena *arena, Planner planner)
+{
+    static const u32 formats[] = {FORMAT_FP8, FORMAT_NVFP4};
+    MemoryRequest request = *planner.request;
+    EngineOptions options = *request.options;
+    request.options = &options;
+    planner.request = &request;
+    for (u32 i = 0; i < COUNT_OF(formats); i++) {
+        options.kv_format = formats[i];
+        Freedom freedom;
+        MemoryPlan plan = wanted_plan(&planner, &freedom);
+        Error err;
+        if (!freedom.context && shrink(&planner, &plan, freedom, &err) && fits(&plan))
+            return str_format(arena, "--kv-cache-dtype %s makes room for that context, or ",
+                              kv_format_name(formats[i]))
+                .at;
+    }
+    return "";
+}
+
 // `tried` is as small as the user's flags allow.
 static bool refuse(Planner planner, const MemoryPlan *tried, Error *err)
 {
@@ -292,6 +314,7 @@ static bool refuse(Planner planner, const MemoryPlan *tried, Error *err)
         flags = request->advise ? request->advise(&words, planner.scratch, request) : NULL;
     const char *remedy = flags ? str_format(&words, "it fits with%s", flags).at
                                : last_resort(&words, &planner, &smallest);
+    remedy = str_format(&words, "%s%s", narrower_cache(&words, planner), remedy).at;
 
     u64 weight_bytes = request->weights.backend_bytes;
     if (plan->host_bytes > plan->host_budget)

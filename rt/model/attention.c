@@ -69,8 +69,9 @@ void attention_add(Builder *builder, const AttentionWeights *weights, Input in, 
         .epsilon = config->epsilon,
         .rotary = {builder_fed(builder, SECTION_ROTARY), config->rope.pairs},
         .context = builder->layout->context,
+        .kv_format = builder->layout->kv_format,
     };
-    u64 cache_bytes = sizeof(bf16) * op.context * op.kv_heads * op.head_dim;
+    u64 cache_bytes = (u64)op.context * op.kv_heads * kv_record_bytes(op.kv_format, op.head_dim);
     op.keys = region_take(&builder->layout->growing, cache_bytes);
     op.values = region_take(&builder->layout->growing, cache_bytes);
     op.out = builder_rows(builder, op.heads * op.head_dim);

@@ -103,6 +103,7 @@ typedef struct {
     Region feed;    // What the host uploads.
     u32 context;
     bool replay_routing;
+    u32 kv_format;
 } Layout;
 
 // Part of the feed: `lead_bytes`, and then `token_bytes` for each token of a run.

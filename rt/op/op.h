@@ -144,11 +144,12 @@ typedef struct {
     const f32 *key_norm;
     f32 epsilon;
     Rotary rotary;
-    bf16 *keys; // [token][kv head][head_dim]
-    bf16 *values;
+    void *keys; // [token][kv head]: the records of kv_cache.h.
+    void *values;
     u32 context;
     Selection selection;
     Rows out;
+    u32 kv_format;
 } AttentionOp;
 
 // A hyper-connection's read: mixes the residual's streams into one block input.

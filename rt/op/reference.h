@@ -2,6 +2,7 @@
 // tested against it.
 #pragma once
 #include "rt/op/host.h"
+#include "rt/op/kv_cache.h"
 
 Backend *reference_open(Arena *arena);
 
@@ -66,6 +67,8 @@ void reference_turn_head(f32 *out, const f32 *x, u32 head_dim, const f32 *norm, 
                          Rotary rotary, i64 row);
 // Keeps the token's raw key, and makes the key of the block that it completes, if any.
 void reference_index_key(const IndexerOp *op, TokenPlace token, Arena scratch);
+// A head's record in `cache`, which is op->keys or op->values.
+u8 *reference_record(const AttentionOp *op, void *cache, u64 index, u64 kv_head);
 // Appends the token's keys and values to the cache.
 void reference_append(const AttentionOp *op, TokenPlace token, Arena scratch);
 // Lists the indices that the token attends to, at most token.index + 1, and returns how many.

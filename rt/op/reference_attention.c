@@ -83,18 +83,33 @@ void reference_indexer(const IndexerOp *op, TokenPlace token, Arena scratch)
             *out++ = block;
 }
 
+u8 *reference_record(const AttentionOp *op, void *cache, u64 index, u64 kv_head)
+{
+    u64 record_bytes = kv_record_bytes(op->kv_format, op->head_dim);
+    return (u8 *)cache + (index * op->kv_heads + kv_head) * record_bytes;
+}
+
+static void read_record(f32 *out, const AttentionOp *op, void *cache, u64 index, u64 kv_head)
+{
+    const u8 *record = reference_record(op, cache, index, kv_head);
+    Weight row = kv_as_weight(record, op->kv_format, op->head_dim);
+    weight_decode_row(&row, 0, out);
+}
+
 void reference_append(const AttentionOp *op, TokenPlace token, Arena scratch)
 {
     ASSERT(token.index < op->context);
     u32 dim = op->head_dim;
     u32 width = op->kv_heads * dim;
     const f32 *keys = rows_at(op->projected, token.row) + (u64)op->heads * dim * (1 + op->gated);
-    f32 *turned = NEW(&scratch, f32, width);
-    for (u32 at = 0; at < width; at += dim)
-        reference_turn_head(turned + at, keys + at, dim, op->key_norm, op->epsilon, op->rotary,
+    f32 *turned = NEW(&scratch, f32, dim);
+    for (u64 head = 0; head < op->kv_heads; head++) {
+        reference_turn_head(turned, keys + head * dim, dim, op->key_norm, op->epsilon, op->rotary,
                             token.row);
-    store_bf16(op->keys + (u64)token.index * width, turned, width);
-    store_bf16(op->values + (u64)token.index * width, keys + width, width);
+        kv_write(reference_record(op, op->keys, token.index, head), op->kv_format, turned, dim);
+        kv_write(reference_record(op, op->values, token.index, head), op->kv_format,
+                 keys + width + head * dim, dim);
+    }
 }
 
 u32 reference_visible(const Selection *selection, TokenPlace token, u32 *indices)
@@ -121,7 +136,8 @@ void reference_attention(const AttentionOp *op, TokenPlace token, Arena scratch)
     u32 count = reference_visible(&op->selection, token, visible);
 
     u32 dim = op->head_dim;
-    u64 width = (u64)op->kv_heads * dim;
+    f32 *cached = NEW(&scratch, f32, KV_COLS(dim));
+    f64 *sums = NEW(&scratch, f64, dim);
     f32 *query = NEW(&scratch, f32, dim);
     f32 *shares = NEW(&scratch, f32, count);
     for (u64 head = 0; head < op->heads; head++) {
@@ -129,19 +145,20 @@ void reference_attention(const AttentionOp *op, TokenPlace token, Arena scratch)
         reference_turn_head(query, projected, dim, op->query_norm, op->epsilon, op->rotary,
                             token.row);
         u64 kv_head = head / (op->heads / op->kv_heads);
-        const bf16 *keys = op->keys + kv_head * dim;
-        const bf16 *values = op->values + kv_head * dim;
-
-        for (u32 i = 0; i < count; i++)
-            shares[i] = reference_dot_bf16(query, keys + visible[i] * width, dim) / sqrtf((f32)dim);
+        for (u32 i = 0; i < count; i++) {
+            read_record(cached, op, op->keys, visible[i], kv_head);
+            shares[i] = reference_dot(query, cached, dim) / sqrtf((f32)dim);
+        }
         reference_softmax(shares, count);
 
-        f32 *out = rows_at(op->out, token.row) + head * dim;
-        for (u32 col = 0; col < dim; col++) {
-            f64 sum = 0;
-            for (u32 i = 0; i < count; i++)
-                sum += (f64)shares[i] * bf16_to_f32(values[visible[i] * width + col]);
-            out[col] = (f32)sum * (op->gated ? sigmoid(projected[dim + col]) : 1);
+        memset(sums, 0, dim * sizeof(f64));
+        for (u32 i = 0; i < count; i++) {
+            read_record(cached, op, op->values, visible[i], kv_head);
+            for (u32 col = 0; col < dim; col++)
+                sums[col] += (f64)shares[i] * cached[col];
         }
+        f32 *out = rows_at(op->out, token.row) + head * dim;
+        for (u32 col = 0; col < dim; col++)
+            out[col] = (f32)sums[col] * (op->gated ? sigmoid(projected[dim + col]) : 1);
     }
 }

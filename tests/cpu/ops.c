@@ -1,6 +1,7 @@
 // The CPU backend against the reference, with the best kernels and with the scalar ones.
 #include <criterion/criterion.h>
 
+#include "rt/op/kv_cache.h"
 #include "tests/support/rig.h"
 
 // Both sides compute in f32, whose error of 6e-8 a term grows over sums of a few hundred terms
@@ -179,6 +180,7 @@ typedef struct {
     u32 pairs;
     bool is_qwen3_5;  // With norms and a gate.
     u32 block_tokens; // 0 for dense attention.
+    u32 kv_format;
 } AttentionShape;
 
 #define CONTEXT 35
@@ -212,8 +214,10 @@ static void build_attention(Rig *rig, const void *context)
     }
     op.rotary = rig_rotary(rig, shape->pairs);
     op.context = CONTEXT;
-    op.keys = rig_poisoned(rig, sizeof(bf16) * CONTEXT * op.kv_heads * dim);
-    op.values = rig_poisoned(rig, sizeof(bf16) * CONTEXT * op.kv_heads * dim);
+    op.kv_format = shape->kv_format;
+    u64 cache_bytes = (u64)CONTEXT * op.kv_heads * kv_record_bytes(op.kv_format, dim);
+    op.keys = rig_poisoned(rig, cache_bytes);
+    op.values = rig_poisoned(rig, cache_bytes);
     op.out = rig_output(rig, op.heads * dim);
     if (shape->block_tokens > 0)
         op.selection = add_indexer(rig, shape, op.rotary);
@@ -227,6 +231,9 @@ Test(cpu, attention_and_its_indexer_match_the_reference)
         {"gated and ragged", 2, 2, 27, 5, true, 0},
         {"sparse", 6, 2, 32, 4, true, 4},
         {"sparse in blocks of three", 3, 1, 24, 10, true, 3},
+        {"fp8 and ragged", 4, 2, 27, 5, true, 0, FORMAT_FP8},
+        {"nvfp4 and ragged", 4, 2, 75, 5, true, 0, FORMAT_NVFP4},
+        {"nvfp4 and sparse", 6, 2, 32, 4, true, 4, FORMAT_NVFP4},
     };
     CHECK_ALL(build_attention, shapes);
 }

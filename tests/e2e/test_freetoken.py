@@ -97,7 +97,7 @@ def test_packing_keeps_the_input_scales(flags, checkpoint, tmp_path):
 
 def test_flags_without_effect_say_so_once_and_those_that_are_met_do_not(scripted):
     noticed = {
-        "--kv-cache-dtype": "fp8",
+        "--dtype": "float16",
         "--moe-backend": "hybrid",
         "--speculative-algorithm": "mtp",
         "--speculative-num-steps": 3,

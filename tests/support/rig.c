@@ -23,6 +23,7 @@ typedef enum {
     BUFFER_SELECTION,
     BUFFER_VALUES,
     BUFFER_BF16_VALUES,
+    BUFFER_RECORDS,
 } BufferKind;
 
 typedef struct {
@@ -35,6 +36,7 @@ typedef struct {
     u32 width;
     u32 stride;
     u32 block_tokens;
+    u32 kv_format;
 } Buffer;
 
 struct Rig {
@@ -157,6 +159,13 @@ void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count
 {
     add_buffer(rig, (Buffer){name, BUFFER_BF16_VALUES, .is_checked = true, .at = (void *)at,
                              .bytes = count * sizeof(bf16)});
+}
+
+void rig_check_records(Rig *rig, const char *name, const void *at, u32 format, u32 dim, u64 records)
+{
+    add_buffer(rig, (Buffer){name, BUFFER_RECORDS, .is_checked = true, .at = (void *)at,
+                             .bytes = records * kv_record_bytes(format, dim), .width = dim,
+                             .kv_format = format});
 }
 
 static Selection add_selection(Rig *rig, u32 budget, u32 block_tokens, bool is_input)
@@ -316,7 +325,8 @@ static void fill_selection(u32 *rows, const Buffer *buffer, Span span, Random *r
 
 static void refill(Rig *rig, const Buffer *buffer, Span span)
 {
-    if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_BF16_VALUES)
+    if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_BF16_VALUES ||
+        buffer->kind == BUFFER_RECORDS)
         return;
     Arena scratch = rig->arena;
     void *host = poisoned_host(&scratch, buffer->bytes);
@@ -382,6 +392,26 @@ static bool caches_agree(const bf16 *got, const bf16 *expected, u64 count, f32 t
     return vectors_agree(wide_got, wide_expected, count, tolerance, err);
 }
 
+static bool records_agree(const u8 *got, const u8 *expected, const Buffer *buffer, f32 tolerance,
+                          Arena scratch, Error *err)
+{
+    u64 record_bytes = kv_record_bytes(buffer->kv_format, buffer->width);
+    u64 cols = KV_COLS(buffer->width);
+    u64 records = buffer->bytes / record_bytes;
+    f32 *wide_got = NEW(&scratch, f32, records * cols);
+    f32 *wide_expected = NEW(&scratch, f32, records * cols);
+    const void *poison = poisoned_host(&scratch, record_bytes);
+    for (u64 i = 0; i < records; i++, got += record_bytes, expected += record_bytes) {
+        if (memcmp(got, poison, record_bytes) == 0 && memcmp(expected, poison, record_bytes) == 0)
+            continue;
+        Weight row = kv_as_weight(got, buffer->kv_format, buffer->width);
+        weight_decode_row(&row, 0, wide_got + i * cols);
+        row = kv_as_weight(expected, buffer->kv_format, buffer->width);
+        weight_decode_row(&row, 0, wide_expected + i * cols);
+    }
+    return vectors_agree(wide_got, wide_expected, records * cols, tolerance, err);
+}
+
 static bool selections_agree(const u32 *got, const u32 *expected, const Buffer *buffer, Span span,
                              Error *err)
 {
@@ -406,6 +436,8 @@ static bool buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error 
         return vectors_agree(got, expected, buffer->bytes / sizeof(f32), tolerance, err);
     case BUFFER_BF16_VALUES:
         return caches_agree(got, expected, buffer->bytes / sizeof(bf16), tolerance, scratch, err);
+    case BUFFER_RECORDS:
+        return records_agree(got, expected, buffer, tolerance, scratch, err);
     case BUFFER_SELECTION:
         return selections_agree(got, expected, buffer, span, err);
     default:
