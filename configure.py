@@ -49,26 +49,6 @@ def is_hosted(source: Path) -> bool:
     return source.parts[0] in ("io", "tests") or source.stem.endswith("_adapter")
 
 
-def write_if_changed(path: Path, text: str) -> None:
-    if not path.exists() or path.read_text() != text:
-        path.write_text(text)
-
-
-def kernel_table(kernels: list[Path]) -> str:
-    """Assembly for the KernelText array that rt/cuda/kernels.c searches."""
-    rows = []
-    texts = []
-    for kernel in kernels:
-        for arch in PTX_ARCHS:
-            label = f".L{kernel.stem}_{arch}"
-            rows.append(f".quad {label}_name, {arch}, {label}_text")
-            texts.append(f'{label}_name: .asciz "{kernel.stem}"')
-            texts.append(f'{label}_text: .incbin "{kernel_text(kernel, arch)}"\n.byte 0')
-    head = [".section .data.rel.ro", ".balign 8", ".globl kernel_texts", "kernel_texts:"]
-    tail = ['.section .note.GNU-stack, "", @progbits', ""]
-    return "\n".join([*head, *rows, ".quad 0, 0, 0", ".section .rodata", *texts, *tail])
-
-
 def kernel_text(kernel: Path, arch: int) -> Path:
     return BUILD / "ptx" / f"sm_{arch}" / kernel.name
 
@@ -102,8 +82,8 @@ class Targets:
                 texts.append(kernel_text(kernel, arch))
                 self.add(texts[-1], "ptx", [kernel], arch=arch)
         table = BUILD / "kernel_texts.S"
-        write_if_changed(table, kernel_table(kernels))
-        self.add(table.with_suffix(".o"), "cc", [table, Path("|"), *texts])
+        self.add(table, "embed", [Path("ptx/embed.py"), *texts])
+        self.add(table.with_suffix(".o"), "cc", [table])
         return table.with_suffix(".o")
 
 

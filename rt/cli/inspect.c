@@ -17,6 +17,18 @@ static void list_kernels(Arena scratch, Inspection *inspection)
     inspection->prefill_kernels = cuda_kernel_names(blueprint->backend, &workload);
 }
 
+static bool print_kernels(Arena scratch, const Blueprint *blueprint, Error *err)
+{
+    if (blueprint->backend->is_host)
+        return fail(err, ERR_USAGE, "--print-ptx needs a GPU; describe one with --vram 24G");
+    const MemoryPlan *plan = &blueprint->plan;
+    Workload workload =
+        passes_build(&scratch, blueprint->model, plan->layout, plan->prefill_tokens)->workload;
+    workload.cache_slots = plan->cache_slots;
+    cuda_print_kernels(blueprint->backend, &workload);
+    return true;
+}
+
 static bool verify(Arena *keep, Arena scratch, const char *folder, Error *err)
 {
     bool has_checksums;
@@ -46,6 +58,8 @@ bool command_inspect(Arena *keep, Arena scratch, const Arguments *arguments, Err
     bool fits = blueprint_make(keep, scratch, &engine_options, &inspection.blueprint, err);
     if (!inspection.blueprint.model)
         return false;
+    if (settings[OPTION_PRINT_PTX].given)
+        return fits && print_kernels(scratch, &inspection.blueprint, err);
     inspection.problem = fits ? NULL : err->message;
     inspection.census = model_census(inspection.blueprint.model);
     if (fits && !inspection.blueprint.backend->is_host)

@@ -91,6 +91,8 @@ const Option options[OPTION_COUNT] = {
     [OPTION_JSON] = {"--json", BENCH | INSPECT, VALUE_NONE, "", "Print one JSON object"},
     [OPTION_VERIFY] = {"--verify", INSPECT, VALUE_NONE, "",
                        "Read a packed checkpoint, and compare it with its checksums"},
+    [OPTION_PRINT_PTX] = {"--print-ptx", INSPECT, VALUE_NONE, "",
+                          "Print every kernel as the driver would get it, instead of the report"},
 
     [OPTION_OUT] = {"--out", CHECKPOINT, VALUE_TEXT, "DIR", "A new or empty folder to write"},
     [OPTION_SHARD_GIB] = {"--shard-gib", CHECKPOINT, VALUE_REAL, "GIB", "The size of a shard", "8",

@@ -259,6 +259,7 @@ Backend *cuda_describe(Arena *arena, const char *target)
     while (i + 1 < COUNT_OF(targets) && strcmp(targets[i].name, target ? target : "sm_89") != 0)
         i++;
     Cuda *cuda = NEW(arena, Cuda, 1);
+    cuda->arena = arena;
     cuda->backend.name = str_format(arena, "a described GPU (%s)", targets[i].name).at;
     cuda->backend.free_bytes = plenty_of_bytes;
     cuda->backend.measure = measure;
@@ -276,4 +277,11 @@ KernelNames cuda_kernel_names(Backend *backend, const Workload *workload)
     plans_measure(cuda, workload);
     cuda->listing = NULL;
     return names;
+}
+
+void cuda_print_kernels(Backend *backend, const Workload *workload)
+{
+    Cuda *cuda = (Cuda *)backend;
+    cuda->prints_kernels = true;
+    plans_measure(cuda, workload);
 }

@@ -22,3 +22,5 @@ typedef struct {
 
 // The kernels that would run a workload that has been measured, in the order of first use.
 KernelNames cuda_kernel_names(Backend *backend, const Workload *workload);
+// Writes their texts to stdout, specialised by shape. The backend can run nothing afterwards.
+void cuda_print_kernels(Backend *backend, const Workload *workload);

@@ -31,6 +31,7 @@ struct Cuda {
 
     Kernel *kernels[KERNEL_BUCKETS];
     KernelNames *listing; // Or NULL. Collects what is launched.
+    bool prints_kernels;
     Pass pass;
     Workload workload;
     DecodeGraphs *graphs; // [plan]

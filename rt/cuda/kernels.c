@@ -1,15 +1,16 @@
 #include "rt/cuda/kernels.h"
 
-#include "rt/base/str.h"
+#include "rt/base/os.h"
 
-// ./configure.py generates the table, which ends with a NULL name.
+// ptx/embed.py generates the table, which ends with a NULL name.
 typedef struct {
     const char *name;
     u64 arch;
-    const char *text;
+    const u32 *statements; // Offsets in kernel_statements, ending with 0.
 } KernelText;
 
 extern const KernelText kernel_texts[];
+extern const char kernel_statements[];
 
 struct Kernel {
     Kernel *next; // In its bucket.
@@ -20,13 +21,18 @@ struct Kernel {
     u32 shared_bytes; // The most that a launch has asked for.
 };
 
-static const char *kernel_text(const char *name, u32 arch)
+bool kernel_source(Arena *arena, const char *name, u32 arch, Str *out, Error *err)
 {
     const KernelText *entry = kernel_texts;
     while (entry->name && (entry->arch != arch || strcmp(entry->name, name) != 0))
         entry++;
-    ASSERT(entry->name);
-    return entry->text;
+    if (!entry->name)
+        return fail(err, ERR_USAGE, "there is no kernel named %s; they are the files in ptx/",
+                    name);
+    Text text = {.arena = arena};
+    for (const u32 *offset = entry->statements; *offset; offset++)
+        text_append(&text, str_from_c(kernel_statements + *offset));
+    return text_finish(&text, out, err);
 }
 
 static bool is_name_byte(char byte)
@@ -58,12 +64,20 @@ static void specialise(Text *out, Str text, const Launch *launch)
     text_append(out, str_slice(text, done, text.length));
 }
 
+static bool launch_text(Cuda *cuda, Arena *arena, const Launch *launch, Str *out)
+{
+    Str source;
+    if (!kernel_source(arena, launch->kernel, cuda->arch, &source, &cuda->failure))
+        return false;
+    Text text = {.arena = arena};
+    specialise(&text, source, launch);
+    return text_finish(&text, out, &cuda->failure);
+}
+
 static bool compile(Cuda *cuda, Arena scratch, const Launch *launch, CuFunction *function)
 {
-    Text text = {.arena = &scratch};
     Str ptx;
-    specialise(&text, str_from_c(kernel_text(launch->kernel, cuda->arch)), launch);
-    if (!text_finish(&text, &ptx, &cuda->failure))
+    if (!launch_text(cuda, &scratch, launch, &ptx))
         return false;
 
     char log[512] = "";
@@ -98,21 +112,43 @@ static bool serves(const Kernel *kernel, const Launch *launch, u32 arch)
     return kernel->arch == arch && strcmp(kernel->name, launch->kernel) == 0;
 }
 
-CuFunction kernel_function(Cuda *cuda, const Launch *launch)
+static Kernel *find(const Cuda *cuda, const Launch *launch)
 {
-    Kernel **bucket = &cuda->kernels[bucket_of(launch)];
-    Kernel *kernel = *bucket;
+    Kernel *kernel = cuda->kernels[bucket_of(launch)];
     while (kernel && !serves(kernel, launch, cuda->arch))
         kernel = kernel->next;
+    return kernel;
+}
 
+static Kernel *add(Cuda *cuda, const Launch *launch)
+{
+    Kernel **bucket = &cuda->kernels[bucket_of(launch)];
+    Kernel *kernel = NEW(cuda->arena, Kernel, 1);
+    *kernel = (Kernel){.next = *bucket, .name = launch->kernel, .arch = cuda->arch};
+    memcpy(kernel->shape, launch->shape, sizeof kernel->shape);
+    *bucket = kernel;
+    return kernel;
+}
+
+void kernel_print(Cuda *cuda, const Launch *launch)
+{
+    if (find(cuda, launch))
+        return;
+    add(cuda, launch);
+    Arena scratch = *cuda->arena;
+    Str ptx;
+    if (launch_text(cuda, &scratch, launch, &ptx))
+        os_write(OS_STDOUT, ptx);
+}
+
+CuFunction kernel_function(Cuda *cuda, const Launch *launch)
+{
+    Kernel *kernel = find(cuda, launch);
     if (!kernel) {
         ASSERT(cuda->pass == PASS_COMPILE);
-        kernel = NEW(cuda->arena, Kernel, 1);
-        *kernel = (Kernel){.next = *bucket, .name = launch->kernel, .arch = cuda->arch};
-        memcpy(kernel->shape, launch->shape, sizeof kernel->shape);
+        kernel = add(cuda, launch);
         if (!compile(cuda, *cuda->arena, launch, &kernel->function))
             return NULL;
-        *bucket = kernel;
     }
     if (launch->shared_bytes > kernel->shared_bytes) {
         kernel->shared_bytes = launch->shared_bytes;

@@ -20,6 +20,8 @@ void cuda_launch(Lowering *lowering, const Launch *launch)
                     launch->kernel, launch->shared_bytes, cuda->max_shared_bytes);
     if (cuda->listing)
         list_kernel(cuda->listing, launch->kernel);
+    if (cuda->prints_kernels && cuda_ok(cuda))
+        kernel_print(cuda, launch);
     if (cuda->pass == PASS_MEASURE || !cuda_ok(cuda))
         return;
     CuFunction function = kernel_function(cuda, launch);

@@ -1,0 +1,123 @@
+"""Every kernel assembles without spills for every target, at the supported models' real shapes."""
+
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from nibble_server import ROOT, run_nibble
+
+from tests.oracle import recipes
+from tests.oracle.checkpoint import Recipe, write_checkpoint
+from tests.oracle.formats import Format
+from tests.oracle.layout import Storage
+
+PTXAS = shutil.which("ptxas") or shutil.which("/usr/local/cuda/bin/ptxas")
+TARGETS = {"sm_80": "sm_80", "sm_89": "sm_89", "sm_90": "sm_90", "sm_120": "sm_120f"}
+
+QWEN_122B = recipes.QWEN_35B | {
+    "hidden_size": 3072,
+    "num_attention_heads": 32,
+    "linear_num_value_heads": 64,
+    "moe_intermediate_size": 1024,
+    "shared_expert_intermediate_size": 1024,
+}
+QWEN_27B = recipes.HYBRID | {
+    "hidden_size": 5120,
+    "intermediate_size": 17408,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 4,
+    "linear_num_value_heads": 48,
+}
+QWEN_08B = recipes.HYBRID | {
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_attention_heads": 8,
+    "linear_num_value_heads": 16,
+    "tie_word_embeddings": True,
+}
+QWEN3_30B = {
+    "vocab_size": 151936,
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+}
+LLAMA_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
+NVFP4 = Storage(experts=Format.NVFP4, mixers=Format.NVFP4, feed_forward=Format.NVFP4)
+MODELS = {
+    "flash-next-bf16": ("qwen4_exp", recipes.FLASH_NEXT, recipes.NVIDIA_FLASH_NEXT),
+    "flash-next-mxfp8": ("qwen4_exp", recipes.FLASH_NEXT, recipes.NVIDIA_FP4_LOCAL),
+    "35b": ("qwen3_5_moe", recipes.QWEN_35B, recipes.NVIDIA_35B),
+    "122b": ("qwen3_5_moe", QWEN_122B, Storage(experts=Format.NVFP4)),
+    "27b": ("qwen3_5", QWEN_27B, NVFP4),
+    "0.8b": ("qwen3_5", QWEN_08B, Storage()),
+    "qwen3-30b": ("qwen3_moe", QWEN3_30B, NVFP4),
+    "llama-8b": ("llama", LLAMA_8B, Storage()),
+}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """Gives the flags of each model. Four layers have every kind that the whole model has."""
+    flags = {"toy": [ROOT / "tests/toy/model"]}
+    for name, (model_type, shapes, storage) in MODELS.items():
+        folder = tmp_path_factory.mktemp("config")
+        config = recipes.make_config(model_type, shapes | {"num_hidden_layers": 4})
+        write_checkpoint(folder, Recipe(config, storage), with_weights=False)
+        flags[name] = [folder, "--seeded"]
+    return flags
+
+
+def kernel_texts(flags, target):
+    machine = ("--vram", "96G", "--ram", "256G", "--ptx-target", target)
+    result = run_nibble("inspect", *flags, *machine, "--print-ptx")
+    assert result.returncode == 0, result.stderr
+    return re.split(r"(?m)^(?=\.version )", result.stdout)[1:]
+
+
+def kernel_name(text):
+    return re.search(r"\.entry (\w+)", text)[1]
+
+
+def fault(text, target):
+    """What ptxas holds against the text, or None."""
+    if not PTXAS:
+        assert "NIBBLE_TEST_NEEDS_PTXAS" not in os.environ, "ptxas is absent"
+        pytest.skip("ptxas is absent")
+    command = [PTXAS, "--verbose", "--gpu-name", TARGETS[target], "-o", os.devnull, "-"]
+    result = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    is_clean = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in result.stderr
+    return None if result.returncode == 0 and is_clean else result.stderr
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_assembles_without_spills(target, models):
+    users = {text: name for name in models for text in kernel_texts(models[name], target)}
+    assert {kernel_name(text) for text in users} == {path.stem for path in ROOT.glob("ptx/*.ptx")}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        faults = pool.map(fault, users, [target] * len(users))
+    found = [
+        f"{name}: {words}" for name, words in zip(users.values(), faults, strict=True) if words
+    ]
+    assert not found, "\n".join(found)
+
+
+def test_a_kernel_short_of_registers_is_caught(models):
+    text = next(text for text in kernel_texts(models["35b"], "sm_89") if ".maxnreg" in text)
+    assert re.search(
+        r"[1-9]\d* bytes spill", fault(re.sub(r"maxnreg \d+", "maxnreg 24", text), "sm_89")
+    )
