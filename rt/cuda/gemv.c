@@ -51,13 +51,15 @@ void gemv_launch(Lowering *lowering, Launch launch, Tiling tiling, u32 format_se
     u32 batches = (u32)ceil_div(tiling.steps, TILE_MAX_BATCH);
     u32 threads = 32 * tiling.warps;
     u32 trips = (u32)ceil_div(tiling.units, threads);
+    // With four steps of several formats in flight, sm_89 spills a register.
+    u32 long_batch = lowering->arch == 89 && (format_set & (format_set - 1)) ? 3 : 4;
     const ShapeValue values[] = {
         {"FORMAT_SET", format_set},
         {"SPLIT", tiling.split},
         {"WARPS", tiling.warps},
         {"THREADS", threads},
         {"TRIPS", trips},
-        {"BATCH", batches > 1 ? 4 : tiling.steps},
+        {"BATCH", batches > 1 ? long_batch : tiling.steps},
         {"ONE_BATCH", batches == 1},
         {"REGISTERS", 80},
     };

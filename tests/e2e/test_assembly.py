@@ -119,5 +119,5 @@ def test_every_kernel_assembles_without_spills(target, models):
 def test_a_kernel_short_of_registers_is_caught(models):
     text = next(text for text in kernel_texts(models["35b"], "sm_89") if ".maxnreg" in text)
     assert re.search(
-        r"[1-9]\d* bytes spill", fault(re.sub(r"maxnreg \d+", "maxnreg 24", text), "sm_89")
+        r"[1-9]\d* bytes spill", fault(re.sub(r"maxnreg \d+", "maxnreg 40", text), "sm_89")
     )
