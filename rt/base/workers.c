@@ -11,6 +11,7 @@
 typedef struct {
     _Alignas(64) _Atomic u32 value;
     _Atomic u32 sleepers;
+    _Alignas(64) _Atomic u64 awake_until_ns;
 } Signal;
 
 struct Workers {
@@ -30,6 +31,10 @@ static void signal_wait_while(Signal *signal, u32 value)
     for (u32 spins = 0; atomic_load(&signal->value) == value; spins++) {
         if (spins < SPINS_BEFORE_SLEEP) {
             __builtin_ia32_pause();
+            continue;
+        }
+        if (os_monotonic_ns() < atomic_load(&signal->awake_until_ns)) {
+            spins = 0;
             continue;
         }
         atomic_fetch_add(&signal->sleepers, 1);
@@ -87,7 +92,7 @@ u32 workers_count(const Workers *workers)
     return workers->count;
 }
 
-void workers_run(Workers *workers, u32 task_count, WorkerTask *run, void *context)
+void workers_begin(Workers *workers, u32 task_count, WorkerTask *run, void *context)
 {
     if (task_count == 1) {
         run(context, 0, 0);
@@ -100,8 +105,23 @@ void workers_run(Workers *workers, u32 task_count, WorkerTask *run, void *contex
     atomic_store(&workers->untaken, task_count);
     atomic_fetch_add(&workers->batch.value, 1);
     signal_wake(&workers->batch);
+}
 
+void workers_join(Workers *workers)
+{
     run_untaken_tasks(workers, 0);
     for (u32 left; (left = atomic_load(&workers->unfinished.value)) > 0;)
         signal_wait_while(&workers->unfinished, left);
+}
+
+void workers_run(Workers *workers, u32 task_count, WorkerTask *run, void *context)
+{
+    workers_begin(workers, task_count, run, context);
+    workers_join(workers);
+}
+
+void workers_keep_awake(Workers *workers, u64 duration_ns)
+{
+    atomic_store(&workers->batch.awake_until_ns, os_monotonic_ns() + duration_ns);
+    signal_wake(&workers->batch);
 }

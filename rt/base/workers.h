@@ -12,3 +12,9 @@ MUST_USE Workers *workers_start(Arena *arena, u32 count, Error *err);
 u32 workers_count(const Workers *workers);
 // Runs tasks 0 to task_count - 1 and returns when all are done. One caller at a time.
 void workers_run(Workers *workers, u32 task_count, WorkerTask *run, void *context);
+// The two halves of workers_run, for a caller with something to do in between. A lone task runs at
+// once. Joining twice does no harm.
+void workers_begin(Workers *workers, u32 task_count, WorkerTask *run, void *context);
+void workers_join(Workers *workers);
+// Wakes the threads, and has them spin rather than sleep for this long.
+void workers_keep_awake(Workers *workers, u64 duration_ns);

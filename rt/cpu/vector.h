@@ -4,6 +4,13 @@
 #include "rt/op/reference.h"
 
 #define PANEL_ROWS 16
+#define PACKED_BLOCK_COLS 128
+#define PACKED_BLOCK_BYTES 320
+
+static inline u64 packed_input_bytes(u32 cols)
+{
+    return ceil_div(cols, PACKED_BLOCK_COLS) * PACKED_BLOCK_BYTES;
+}
 
 typedef struct {
     const char *name;
@@ -12,6 +19,10 @@ typedef struct {
     f32 (*dot_row)(const Weight *weight, u64 row, const f32 *x);
     // y[token][row] = panel[row] . x[token], for the first `rows` of the panel's PANEL_ROWS.
     void (*multiply_panel)(Rows y, const f32 *panel, u32 rows, u32 cols, Rows x, u32 tokens);
+    // Or both NULL. Several times as fast as dot_row, on an input that is rounded to within 2^-15
+    // of the largest value in each NVFP4 group.
+    void (*pack_input)(void *packed, const f32 *x, u32 cols);
+    void (*dot_nvfp4_rows)(const Weight *weight, Span rows, const void *packed, f32 *out);
 
     f32 (*dot_bf16)(const f32 *a, const bf16 *b, u32 count);
     // sum += share * values

@@ -2,7 +2,7 @@
 // scalar ones.
 #include <immintrin.h>
 
-#include "rt/cpu/vector.h"
+#include "rt/cpu/nvfp4_avx2.h"
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 #define INLINE static inline __attribute__((always_inline)) AVX2
@@ -321,6 +321,8 @@ static const VectorKernels vector_avx2 = {
     .decode_row = decode_row,
     .dot_row = dot_row,
     .multiply_panel = multiply_panel,
+    .pack_input = nvfp4_avx2_pack_input,
+    .dot_nvfp4_rows = nvfp4_avx2_dot_rows,
     .dot_bf16 = dot_bf16,
     .add_bf16 = add_bf16,
     .delta_rule = delta_rule,

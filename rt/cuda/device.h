@@ -15,6 +15,7 @@ typedef enum {
 typedef struct Kernel Kernel;
 typedef struct DecodeGraphs DecodeGraphs;
 typedef struct ExpertStore ExpertStore;
+typedef struct Hybrid Hybrid;
 
 #define KERNEL_BUCKETS 256
 
@@ -37,6 +38,7 @@ struct Cuda {
     DecodeGraphs *graphs; // [plan]
     DecodeGraphs *capturing;
     ExpertStore *experts;
+    Hybrid *hybrid; // NULL unless the CPU runs missing experts.
     u8 *scratch;
     u32 *counters;
 };

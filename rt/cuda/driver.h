@@ -25,6 +25,7 @@ enum {
     CU_EVENT_DISABLE_TIMING = 2,
     CU_CAPTURE_THREAD_LOCAL = 1,
     CU_HOST_REGISTER_DEVICE_MAP = 2,
+    CU_WAIT_REACHED = 0, // Until (i32)(*address - value) >= 0.
     CU_LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
 };
 
@@ -73,6 +74,8 @@ typedef struct {
     X(cuStreamSynchronize, CuStream stream)                                                  \
     X(cuStreamQuery, CuStream stream)                                                        \
     X(cuStreamWaitEvent, CuStream stream, CuEvent event, u32 flags)                          \
+    X(cuStreamWaitValue32_v2, CuStream stream, const _Atomic u32 *address, u32 value, u32 flags) \
+    X(cuEventQuery, CuEvent event) \
     X(cuEventCreate, CuEvent *event, u32 flags)                                              \
     X(cuEventRecord, CuEvent event, CuStream stream)                                         \
     X(cuEventSynchronize, CuEvent event)                                                     \

@@ -3,7 +3,6 @@
 #define HALF_LIFE_TOKENS 12
 #define EMPTY_SCORE (-1.0f)
 #define HELD_SCORE F32_INFINITY
-#define NO_EXPERT UINT32_MAX
 
 struct ExpertCache {
     u32 expert_count;
@@ -93,6 +92,11 @@ void expert_cache_hold(ExpertCache *cache, u32 expert, f32 uses)
 void expert_cache_release(ExpertCache *cache, u32 expert)
 {
     set_slot_score(cache, cache->slot_of[expert], cache->scores[expert]);
+}
+
+u32 expert_cache_victim(const ExpertCache *cache)
+{
+    return cache->slot_count > 0 ? cache->owners[cache->winners[1]] : NO_EXPERT;
 }
 
 u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always)

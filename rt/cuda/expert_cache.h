@@ -5,6 +5,7 @@
 #include "rt/base/base.h"
 
 #define NO_SLOT UINT32_MAX
+#define NO_EXPERT UINT32_MAX
 
 typedef struct ExpertCache ExpertCache;
 
@@ -20,6 +21,8 @@ f32 expert_cache_advance(ExpertCache *cache, u32 tokens);
 void expert_cache_hold(ExpertCache *cache, u32 expert, f32 uses);
 void expert_cache_release(ExpertCache *cache, u32 expert);
 
+// The expert that the next admission would evict, or NO_EXPERT.
+u32 expert_cache_victim(const ExpertCache *cache);
 // Gives a held expert the slot of the least used one. NO_SLOT when all are held, or, unless
 // `always`, when that one is used more than this.
 u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always);

@@ -1,32 +1,9 @@
 #include "rt/cuda/expert_store.h"
 
-#include "rt/cuda/expert_cache.h"
-
 // A prefill's wave brings this many experts while the one before is computed.
 #define WAVE_SLOTS 32
+#define BLANK_SLOTS 1
 #define GAINS_PER_EXPERT 3
-
-struct ExpertStore {
-    ExpertCache *cache;
-    u32 layer_experts; // The widest layer's: expert e of layer l is number l * layer_experts + e.
-    u64 slot_bytes;
-    bool holds_all;
-    u8 *slots;
-    u8 *passing_slots;
-    u32 wave_slots;
-
-    const u8 **addresses; // [expert], in pinned memory.
-    const u8 **device_addresses;
-    f32 *device_gains;
-    u32 *mailbox; // A decode step's ids, or a prefill's token counts.
-    u32 *device_mailbox;
-
-    f32 use_value; // Of one token's use in the current run.
-    CuStream copies;
-    CuEvent arrived;
-    CuEvent computed[2]; // The last wave that used each half of the passing slots.
-    u32 waves;
-};
 
 typedef struct {
     u32 layer_experts;
@@ -57,22 +34,16 @@ static Extent extent_of(const Workload *workload)
 u64 expert_store_extra_bytes(const Workload *workload)
 {
     Extent extent = extent_of(workload);
-    return extent.passing_slots * extent.slot_bytes +
+    return (extent.passing_slots + BLANK_SLOTS) * extent.slot_bytes +
            extent.table_entries * (sizeof(u8 *) + GAINS_PER_EXPERT * sizeof(f32));
 }
 
-static u32 first_number(const ExpertStore *store, const ExpertLayer *layer)
-{
-    return layer->index * store->layer_experts;
-}
-
 // Pieces that follow one another in the bank, as most checkpoints have them, go in one copy.
-static void send_expert(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot)
+void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot)
 {
     const Expert *expert = &layer->experts[id];
     const u8 *pieces[] = {expert->down.codes,  expert->gate.codes,  expert->up.codes,
                           expert->down.scales, expert->gate.scales, expert->up.scales};
-    cuda->experts->addresses[first_number(cuda->experts, layer) + id] = slot;
     u64 bytes = 0;
     for (u32 i = 0, first = 0; i < COUNT_OF(pieces) && pieces[i]; i++) {
         const Weight *shape = i % 3 == 0 ? &expert->down : &expert->up;
@@ -93,13 +64,42 @@ static void send_addresses(Cuda *cuda, CuStream stream, u32 first, u64 count)
        (const void *)(store->addresses + first), count * sizeof(u8 *), stream);
 }
 
-// The slot that the cache grants a missing expert, or else the next passing one.
-static u8 *place(ExpertStore *store, u32 number, bool always_admit, u32 *next_passing)
+static void set_resident(ExpertStore *store, u32 number, const u8 *slot)
 {
-    u32 slot = expert_cache_admit(store->cache, number, always_admit);
-    if (slot != NO_SLOT)
-        return store->slots + slot * store->slot_bytes;
-    return store->passing_slots + (*next_passing)++ * store->slot_bytes;
+    if (store->resident && number != NO_EXPERT)
+        store->resident[number] = slot;
+}
+
+// NULL when the cache grants no slot.
+static u8 *admit(ExpertStore *store, u32 number, bool always)
+{
+    u32 victim = expert_cache_victim(store->cache);
+    u32 slot = expert_cache_admit(store->cache, number, always);
+    if (slot == NO_SLOT)
+        return NULL;
+    set_resident(store, victim, store->blank_slot);
+    return store->slots + slot * store->slot_bytes;
+}
+
+static u8 *fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, bool always_admit,
+                 u32 *next_passing)
+{
+    ExpertStore *store = cuda->experts;
+    u32 number = expert_number(store, layer, id);
+    u8 *slot = admit(store, number, always_admit);
+    if (slot)
+        set_resident(store, number, slot);
+    else
+        slot = store->passing_slots + (*next_passing)++ * store->slot_bytes;
+    store->addresses[number] = slot;
+    expert_store_send(cuda, stream, layer, id, slot);
+    return slot;
+}
+
+u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,
+                       u32 *next_passing)
+{
+    return fetch(cuda, stream, layer, id, true, next_passing);
 }
 
 static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
@@ -108,7 +108,7 @@ static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
     for (u32 i = 0; i < cuda->workload.expert_layer_count; i++) {
         const ExpertLayer *layer = &cuda->workload.expert_layers[i];
         for (u32 id = 0; id < layer->count; id++) {
-            f32 *row = gains[first_number(cuda->experts, layer) + id];
+            f32 *row = gains[expert_number(cuda->experts, layer, id)];
             row[0] = layer->experts[id].down.gain;
             row[1] = layer->experts[id].gate.gain;
             row[2] = layer->experts[id].up.gain;
@@ -123,18 +123,30 @@ static void fill_cache(Cuda *cuda, u32 slot_count)
 {
     ExpertStore *store = cuda->experts;
     u32 filled = 0;
+    u32 next_passing = 0;
     for (u32 id = 0; id < store->layer_experts; id++) {
         for (u32 i = 0; i < cuda->workload.expert_layer_count && filled < slot_count; i++) {
             const ExpertLayer *layer = &cuda->workload.expert_layers[i];
             if (id >= layer->count)
                 continue;
-            u32 number = first_number(store, layer) + id;
-            u32 slot = expert_cache_admit(store->cache, number, true);
-            send_expert(cuda, cuda->stream, layer, id, store->slots + slot * store->slot_bytes);
-            expert_cache_release(store->cache, number);
+            expert_store_fetch(cuda, cuda->stream, layer, id, &next_passing);
+            expert_cache_release(store->cache, expert_number(store, layer, id));
             filled++;
         }
     }
+}
+
+static void open_resident_table(Cuda *cuda, u64 entries)
+{
+    ExpertStore *store = cuda->experts;
+    store->blank_slot = cuda_allocate(cuda, store->slot_bytes);
+    CU(cuda, cuMemsetD8Async, store->blank_slot, 0, store->slot_bytes, cuda->stream);
+    store->resident = (const u8 **)cuda_allocate_mapped(cuda, entries * sizeof(u8 *),
+                                                        (void **)&store->device_resident);
+    for (u32 number = 0; number < entries; number++)
+        set_resident(store, number, store->blank_slot);
+    for (u32 i = 0; i < MAX_ADMISSIONS; i++)
+        CU(cuda, cuEventCreate, &store->admissions[i].arrived, CU_EVENT_DISABLE_TIMING);
 }
 
 void expert_store_open(Cuda *cuda)
@@ -167,6 +179,8 @@ void expert_store_open(Cuda *cuda)
     CU(cuda, cuEventCreate, &store->arrived, CU_EVENT_DISABLE_TIMING);
     for (u32 half = 0; half < 2; half++)
         CU(cuda, cuEventCreate, &store->computed[half], CU_EVENT_DISABLE_TIMING);
+    if (!holds_all && cuda->workload.misses.executor)
+        open_resident_table(cuda, entries);
     if (!cuda_ok(cuda))
         return;
 
@@ -180,7 +194,7 @@ DeviceExperts cuda_device_experts(Lowering *lowering, const ExpertLayer *layer)
     const ExpertStore *store = lowering->cuda->experts;
     if (!store) // Measuring comes before opening.
         return (DeviceExperts){0};
-    u64 first = first_number(store, layer);
+    u64 first = expert_number(store, layer, 0);
     return (DeviceExperts){store->device_addresses + first,
                            store->device_gains + first * GAINS_PER_EXPERT};
 }
@@ -197,36 +211,102 @@ static void begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens
         store->use_value = expert_cache_advance(store->cache, tokens);
 }
 
+void expert_store_hold_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids)
+{
+    begin_layer(store, op->layer, 1);
+    for (u32 rank = 0; rank < op->chosen; rank++) {
+        ASSERT(ids[rank] < op->layer->count);
+        expert_cache_hold(store->cache, expert_number(store, op->layer, ids[rank]),
+                          store->use_value);
+    }
+}
+
+void expert_store_release_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids)
+{
+    for (u32 rank = 0; rank < op->chosen; rank++) {
+        if (!expert_store_is_arriving(store, op->layer, ids[rank]))
+            expert_cache_release(store->cache, expert_number(store, op->layer, ids[rank]));
+    }
+}
+
 void expert_store_fetch_chosen(Cuda *cuda, const ExpertsOp *op)
 {
     if (!CU(cuda, cuStreamSynchronize, cuda->stream))
         return;
     ExpertStore *store = cuda->experts;
     const u32 *ids = store->mailbox;
-    u32 first = first_number(store, op->layer);
-    begin_layer(store, op->layer, 1);
-    for (u32 rank = 0; rank < op->chosen; rank++) {
-        ASSERT(ids[rank] < op->layer->count);
-        expert_cache_hold(store->cache, first + ids[rank], store->use_value);
-    }
+    u32 first = expert_number(store, op->layer, 0);
+    expert_store_hold_chosen(store, op, ids);
 
     u32 misses = 0;
     u32 next_passing = 0;
     for (u32 rank = 0; rank < op->chosen; rank++) {
-        u32 number = first + ids[rank];
-        if (expert_cache_slot(store->cache, number) != NO_SLOT)
+        if (expert_cache_slot(store->cache, first + ids[rank]) != NO_SLOT)
             continue;
-        u8 *slot = place(store, number, true, &next_passing);
-        send_expert(cuda, cuda->stream, op->layer, ids[rank], slot);
+        expert_store_fetch(cuda, cuda->stream, op->layer, ids[rank], &next_passing);
         misses++;
     }
     if (misses > 0)
         send_addresses(cuda, cuda->stream, first, op->layer->count);
 
-    for (u32 rank = 0; rank < op->chosen; rank++)
-        expert_cache_release(store->cache, first + ids[rank]);
+    expert_store_release_chosen(store, op, ids);
     cuda->backend.decode_counts.hits += op->chosen - misses;
     cuda->backend.decode_counts.misses += misses;
+}
+
+bool expert_store_is_arriving(const ExpertStore *store, const ExpertLayer *layer, u32 id)
+{
+    u32 number = expert_number(store, layer, id);
+    return store->resident && store->resident[number] == store->blank_slot &&
+           expert_cache_slot(store->cache, number) != NO_SLOT;
+}
+
+void expert_store_reserve(ExpertStore *store, const ExpertLayer *layer, const u32 *ids, u32 count)
+{
+    for (u32 i = 0; i < count && store->reserved_count - store->arrived_count < MAX_ADMISSIONS; i++) {
+        u32 number = expert_number(store, layer, ids[i]);
+        bool has_slot = expert_cache_slot(store->cache, number) != NO_SLOT;
+        u8 *slot = has_slot ? NULL : admit(store, number, false);
+        if (!slot)
+            continue;
+        Admission *admission = &store->admissions[store->reserved_count++ % MAX_ADMISSIONS];
+        *admission = (Admission){layer, ids[i], slot, admission->arrived};
+    }
+}
+
+void expert_store_send_reserved(Cuda *cuda)
+{
+    ExpertStore *store = cuda->experts;
+    for (; store->sent_count < store->reserved_count; store->sent_count++) {
+        const Admission *admission = &store->admissions[store->sent_count % MAX_ADMISSIONS];
+        expert_store_send(cuda, store->copies, admission->layer, admission->id, admission->slot);
+        CU(cuda, cuEventRecord, admission->arrived, store->copies);
+    }
+}
+
+u32 expert_store_copies_under_way(Cuda *cuda)
+{
+    const ExpertStore *store = cuda->experts;
+    u64 oldest = store->arrived_count;
+    for (; oldest < store->sent_count; oldest++) {
+        CuResult state = cuda->driver.cuEventQuery(store->admissions[oldest % MAX_ADMISSIONS].arrived);
+        if (state == CU_NOT_READY || !cuda_check(cuda, state, "cuEventQuery"))
+            break;
+    }
+    return (u32)(store->sent_count - oldest);
+}
+
+void expert_store_note_arrivals(Cuda *cuda)
+{
+    ExpertStore *store = cuda->experts;
+    u64 end = store->sent_count - expert_store_copies_under_way(cuda);
+    for (; store->arrived_count < end; store->arrived_count++) {
+        const Admission *admission = &store->admissions[store->arrived_count % MAX_ADMISSIONS];
+        u32 number = expert_number(store, admission->layer, admission->id);
+        store->addresses[number] = admission->slot;
+        set_resident(store, number, admission->slot);
+        expert_cache_release(store->cache, number);
+    }
 }
 
 // Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
@@ -238,10 +318,12 @@ static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 
             cuda->stream) ||
         !CU(cuda, cuStreamSynchronize, cuda->stream))
         return false;
+    if (store->arrived_count < store->sent_count && CU(cuda, cuStreamSynchronize, store->copies))
+        expert_store_note_arrivals(cuda);
     begin_layer(store, layer, lowering->tokens);
     for (u32 id = 0; id < layer->count; id++) {
         if (store->mailbox[id] > 0)
-            expert_cache_hold(store->cache, first_number(store, layer) + id,
+            expert_cache_hold(store->cache, expert_number(store, layer, id),
                               (f32)store->mailbox[id] * store->use_value);
     }
     store->waves = 0;
@@ -251,7 +333,7 @@ static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 
 static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
 {
     ExpertStore *store = cuda->experts;
-    u32 first = first_number(store, layer);
+    u32 first = expert_number(store, layer, 0);
     u32 half = store->waves % 2;
     if (store->waves > 0)
         CU(cuda, cuEventRecord, store->computed[1 - half], cuda->stream);
@@ -266,7 +348,7 @@ static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
             continue;
         if (sent++ == store->wave_slots)
             break;
-        send_expert(cuda, store->copies, layer, id, place(store, first + id, false, &next_passing));
+        fetch(cuda, store->copies, layer, id, false, &next_passing);
     }
     send_addresses(cuda, store->copies, first + from, id - from);
     CU(cuda, cuEventRecord, store->arrived, store->copies);
@@ -291,6 +373,6 @@ bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u
         return true;
     }
     for (u32 id = 0; id < layer->count; id++)
-        expert_cache_release(cuda->experts->cache, first_number(cuda->experts, layer) + id);
+        expert_cache_release(cuda->experts->cache, expert_number(cuda->experts, layer, id));
     return false;
 }

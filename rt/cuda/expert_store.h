@@ -2,6 +2,55 @@
 // slots take those that it has no room for. Failures are recorded in the Cuda.
 #pragma once
 #include "rt/cuda/device.h"
+#include "rt/cuda/expert_cache.h"
+
+// More would only queue on the bus, and keep their slots from use for longer.
+#define MAX_ADMISSIONS 4
+
+// An expert on its way into the cache, whose slot stays held until it has arrived.
+typedef struct {
+    const ExpertLayer *layer;
+    u32 id;
+    u8 *slot;
+    CuEvent arrived;
+} Admission;
+
+struct ExpertStore {
+    ExpertCache *cache;
+    u32 layer_experts; // The widest layer's: expert e of layer l is number l * layer_experts + e.
+    u64 slot_bytes;
+    bool holds_all;
+    u8 *slots;
+    u8 *passing_slots;
+    u32 wave_slots;
+
+    const u8 **addresses; // [expert], in pinned memory.
+    const u8 **device_addresses;
+    f32 *device_gains;
+    u32 *mailbox; // A decode step's ids, or a prefill's token counts.
+    u32 *device_mailbox;
+
+    f32 use_value; // Of one token's use in the current run.
+    CuStream copies;
+    CuEvent arrived;
+    CuEvent computed[2]; // The last wave that used each half of the passing slots.
+    u32 waves;
+
+    // Only where the CPU runs missing experts; NULL otherwise.
+    u8 *blank_slot; // Zeros: an expert that adds nothing.
+    // [expert], in mapped memory: its slot in the cache if kernels may use it, else the blank one.
+    const u8 **resident;
+    const u8 **device_resident;
+    Admission admissions[MAX_ADMISSIONS]; // A ring; these three count what has passed each stage.
+    u64 reserved_count;
+    u64 sent_count;
+    u64 arrived_count;
+};
+
+static inline u32 expert_number(const ExpertStore *store, const ExpertLayer *layer, u32 id)
+{
+    return layer->index * store->layer_experts + id;
+}
 
 // The most that opening allocates besides the cache's slots.
 u64 expert_store_extra_bytes(const Workload *workload);
@@ -12,3 +61,22 @@ void expert_store_open(Cuda *cuda);
 u32 *expert_store_mailbox(const Cuda *cuda);
 // Waits for those ids, and queues the copies of the experts that are missing.
 void expert_store_fetch_chosen(Cuda *cuda, const ExpertsOp *op);
+
+// Counts a decode step's uses, and keeps those experts from eviction in between.
+void expert_store_hold_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids);
+void expert_store_release_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids);
+
+void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot);
+// Queues the copy of a held expert into the cache, or else into the next passing slot, and returns
+// where. Later kernels must be made to wait for `stream`.
+u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,
+                       u32 *next_passing);
+
+// Admissions in the background, which no kernel waits for. Reserving evicts for those of these held
+// experts that deserve a slot, and an arrival makes one resident.
+void expert_store_reserve(ExpertStore *store, const ExpertLayer *layer, const u32 *ids, u32 count);
+void expert_store_send_reserved(Cuda *cuda);
+void expert_store_note_arrivals(Cuda *cuda);
+bool expert_store_is_arriving(const ExpertStore *store, const ExpertLayer *layer, u32 id);
+// Asks the driver, and changes nothing.
+u32 expert_store_copies_under_way(Cuda *cuda);

@@ -1,5 +1,8 @@
+#include "rt/cuda/experts_decode.h"
+
 #include "rt/cuda/expert_store.h"
 #include "rt/cuda/gemv.h"
+#include "rt/cuda/hybrid.h"
 #include "rt/cuda/plans.h"
 #include "rt/cuda/route.h"
 
@@ -13,13 +16,12 @@ typedef struct {
     EXPERT_DOWN_ARGS(FIELD)
 } ExpertDownArgs;
 
-static void launch_up(Lowering *lowering, const ExpertsOp *op, const f32 *hidden)
+static void launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts, const f32 *hidden)
 {
     const Weight *up = &op->layer->experts[0].up;
     u32 tiles = (u32)ceil_div(up->rows, TILE_ROW_COUNT / 2);
     u32 steps = gemv_steps(lowering, up->format, up->cols);
     Tiling tiling = gemv_tiling(lowering, tiles * op->chosen, steps, gemv_units(up->format, steps));
-    DeviceExperts experts = cuda_device_experts(lowering, op->layer);
     ExpertUpArgs args = {
         .slots = (ptr)experts.slots,
         .gains = experts.gains,
@@ -69,11 +71,10 @@ static Tiling down_tiling(Lowering *lowering, const ExpertsOp *op)
     return tiling;
 }
 
-static void launch_down(Lowering *lowering, const ExpertsOp *op, const f32 *hidden)
+static void launch_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts, const f32 *hidden)
 {
     const Weight *down = &op->layer->experts[0].down;
     const Weight *shared = op->has_shared ? &op->shared_down : down;
-    DeviceExperts experts = cuda_device_experts(lowering, op->layer);
     ExpertDownArgs args = {
         .slots = (ptr)experts.slots,
         .gains = experts.gains,
@@ -108,9 +109,19 @@ static void launch_down(Lowering *lowering, const ExpertsOp *op, const f32 *hidd
                 1u << down->format | 1u << shared->format);
 }
 
-void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
+void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts)
 {
     f32 *hidden = cuda_scratch(lowering, sizeof(f32) * op->chosen * op->layer->experts[0].up.rows);
+    launch_up(lowering, op, experts, hidden);
+    launch_down(lowering, op, experts, hidden);
+}
+
+void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
+{
+    if (lowering->cuda->hybrid) {
+        hybrid_lower(lowering, op);
+        return;
+    }
     Routing for_host = {
         .ids = expert_store_mailbox(lowering->cuda),
         .weights = cuda_scratch(lowering, sizeof(f32) * op->chosen),
@@ -120,6 +131,5 @@ void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
         cuda_route(lowering, op, for_host);
         plans_pause_for_experts(lowering, op);
     }
-    launch_up(lowering, op, hidden);
-    launch_down(lowering, op, hidden);
+    cuda_run_experts(lowering, op, cuda_device_experts(lowering, op->layer));
 }

@@ -3,9 +3,11 @@
 #include <stdatomic.h>
 
 #include "rt/cuda/expert_store.h"
+#include "rt/cuda/hybrid.h"
 
 typedef struct {
     CuGraphExec graph;
+    CuGraphExec merging_graph; // The same, after adding the CPU's sum for the segment before.
     const ExpertsOp *then_fetch; // NULL in the last segment.
 } Segment;
 
@@ -14,6 +16,7 @@ typedef struct {
 struct DecodeGraphs {
     Segment *segments;
     u32 count;
+    bool is_merging; // Which of the two is being captured.
     u32 cached_lookups; // Of experts in a run, when none can miss.
 };
 
@@ -57,11 +60,11 @@ static void lower_op(Lowering *lowering, const Op *op)
     }
 }
 
-// Returns the most scratch memory that an op used.
-static u64 lower_plan(Cuda *cuda, Pass pass, Run run)
+static Lowering begin_lowering(Cuda *cuda, Pass pass, Run run)
 {
     const Plan *plan = &cuda->workload.plans[run.plan];
-    Lowering lowering = {
+    cuda->pass = pass;
+    return (Lowering){
         .cuda = cuda,
         .step = plan->step,
         .tokens = run.tokens,
@@ -72,7 +75,13 @@ static u64 lower_plan(Cuda *cuda, Pass pass, Run run)
         .arch = cuda->arch,
         .follows_transfer = true,
     };
-    cuda->pass = pass;
+}
+
+// Returns the most scratch memory that an op used.
+static u64 lower_plan(Cuda *cuda, Pass pass, Run run)
+{
+    const Plan *plan = &cuda->workload.plans[run.plan];
+    Lowering lowering = begin_lowering(cuda, pass, run);
     u64 scratch_bytes = 0;
     for (u32 i = 0; i < plan->count && cuda_ok(cuda); i++) {
         if (run.cancelled && atomic_load(run.cancelled))
@@ -102,7 +111,7 @@ u64 plans_measure(Cuda *cuda, const Workload *workload)
 {
     cuda->workload = *workload;
     return lower_all_sizes(cuda, PASS_MEASURE) + CUDA_COUNTERS * sizeof(u32) +
-           expert_store_extra_bytes(workload);
+           expert_store_extra_bytes(workload) + hybrid_extra_bytes(workload);
 }
 
 static void begin_segment(Cuda *cuda)
@@ -116,7 +125,7 @@ static void end_segment(Cuda *cuda, const ExpertsOp *then_fetch)
     segment->then_fetch = then_fetch;
     CuGraph graph = NULL;
     CU(cuda, cuStreamEndCapture, cuda->stream, &graph);
-    CU(cuda, cuGraphInstantiateWithFlags, &segment->graph, graph, 0);
+    CU(cuda, cuGraphInstantiateWithFlags, cuda->capturing->is_merging ? &segment->merging_graph : &segment->graph, graph, 0);
     CU(cuda, cuGraphDestroy, graph);
 }
 
@@ -129,15 +138,29 @@ void plans_pause_for_experts(Lowering *lowering, const ExpertsOp *op)
     lowering->follows_transfer = true;
 }
 
+bool plans_wants_merge(const Lowering *lowering)
+{
+    return lowering->cuda->pass != PASS_CAPTURE || lowering->cuda->capturing->is_merging;
+}
+
+static void capture_segments(Cuda *cuda, u32 index, bool is_merging)
+{
+    cuda->capturing = &cuda->graphs[index];
+    cuda->capturing->count = 0;
+    cuda->capturing->is_merging = is_merging;
+    begin_segment(cuda);
+    lower_plan(cuda, PASS_CAPTURE, (Run){index, .tokens = cuda->workload.plans[index].max_tokens});
+    end_segment(cuda, NULL);
+}
+
 static void capture(Cuda *cuda, u32 index)
 {
     const Plan *plan = &cuda->workload.plans[index];
     DecodeGraphs *graphs = &cuda->graphs[index];
     graphs->segments = NEW(cuda->arena, Segment, plan->count + 1);
-    cuda->capturing = graphs;
-    begin_segment(cuda);
-    lower_plan(cuda, PASS_CAPTURE, (Run){index, .tokens = plan->max_tokens});
-    end_segment(cuda, NULL);
+    capture_segments(cuda, index, false);
+    if (cuda->hybrid && graphs->count > 1)
+        capture_segments(cuda, index, true);
 
     for (u32 i = 0; i < plan->count && graphs->count == 1; i++) {
         if (plan->ops[i].kind == OP_EXPERTS)
@@ -153,6 +176,7 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
     CU(cuda, cuMemsetD8Async, cuda->counters, 0, CUDA_COUNTERS * sizeof(u32), cuda->stream);
     // The cache fills in the background while the kernels compile.
     expert_store_open(cuda);
+    hybrid_open(cuda);
     lower_all_sizes(cuda, PASS_COMPILE);
 
     cuda->graphs = NEW(cuda->arena, DecodeGraphs, workload->plan_count);
@@ -160,6 +184,18 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
         if (is_decode(&workload->plans[plan]))
             capture(cuda, plan);
     }
+    if (cuda->hybrid && CU(cuda, cuStreamSynchronize, cuda->stream))
+        hybrid_measure_rates(cuda);
+}
+
+static void run_hybrid(Cuda *cuda, Run run, const DecodeGraphs *graphs)
+{
+    Lowering lowering = begin_lowering(cuda, PASS_RUN, run);
+    expert_store_note_arrivals(cuda);
+    CU(cuda, cuGraphLaunch, graphs->segments->graph, cuda->stream);
+    hybrid_begin_step(cuda);
+    for (const Segment *segment = graphs->segments; segment->then_fetch; segment++)
+        hybrid_serve(&lowering, segment->then_fetch, segment[1].graph, segment[1].merging_graph);
 }
 
 void plans_run(Cuda *cuda, Run run)
@@ -171,6 +207,10 @@ void plans_run(Cuda *cuda, Run run)
         return;
     }
     const DecodeGraphs *graphs = &cuda->graphs[run.plan];
+    if (cuda->hybrid && graphs->count > 1) {
+        run_hybrid(cuda, run, graphs);
+        return;
+    }
     for (u32 i = 0; i < graphs->count; i++) {
         const Segment *segment = &graphs->segments[i];
         if (CU(cuda, cuGraphLaunch, segment->graph, cuda->stream) && segment->then_fetch)

@@ -6,6 +6,8 @@ u64 plans_measure(Cuda *cuda, const Workload *workload);
 void plans_prepare(Cuda *cuda, const Workload *workload);
 void plans_run(Cuda *cuda, Run run);
 
-// Ends the graph being captured. When it has run, the host fetches the experts that the router
+// Ends the graph being captured. When it has run, the host sees to the experts that the router
 // has just chosen for `op`, and launches the next graph.
 void plans_pause_for_experts(Lowering *lowering, const ExpertsOp *op);
+// After a pause: whether this is the version of the next graph that first adds the CPU's sum.
+bool plans_wants_merge(const Lowering *lowering);

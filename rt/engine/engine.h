@@ -17,6 +17,15 @@ typedef enum {
     TABLES_DISK,
 } TableBackend;
 
+// Where a decode step on the GPU runs its experts.
+typedef enum {
+    MOE_AUTO,    // Fused if the cache holds every expert, and otherwise hybrid.
+    MOE_FUSED,   // All are cached.
+    MOE_OFFLOAD, // The GPU fetches those that it lacks.
+    MOE_CPU,     // None is cached, and the CPU runs them all.
+    MOE_HYBRID,  // The CPU runs those that the GPU lacks, but for a share that is fetched.
+} MoeStrategy;
+
 // Zero means automatic.
 typedef struct {
     const char *folder; // From loader_find_folder.
@@ -38,6 +47,9 @@ typedef struct {
     u32 page_tokens;
     f64 cache_share; // Of all experts.
     u64 cache_bytes;
+    MoeStrategy moe_strategy;
+    bool has_fetch_count; // See MissPolicy.
+    u32 fetch_count;
     TableBackend tables;
     u64 vram_bytes; // Behave as on a card of this size, whose memory the driver shares.
     f64 vram_share; // Of what is free there.
@@ -56,6 +68,8 @@ typedef struct {
     u32 hidden;
     u32 context; // Prompt and answer together.
     u32 cache_slots;
+    const char *moe_strategy; // The one in use; NULL on the CPU, or without experts.
+    MissCosts miss_costs;
     u32 expert_count; // Over all layers.
     u32 expert_layers;
     u32 chosen_experts; // By each token in each of those layers.

@@ -1,6 +1,15 @@
 // rt/op/backend.h: what the engine needs of a processor. One thread at a time uses a backend.
 #pragma once
+#include "rt/op/executor.h"
 #include "rt/op/op.h"
+
+// What a decode step does about experts that are not in backend memory.
+typedef struct {
+    ExpertExecutor *executor; // Runs them. Without one, all are fetched.
+    // How many of a layer's are fetched even so; otherwise measured rates decide.
+    bool has_fetch_count;
+    u32 fetch_count;
+} MissPolicy;
 
 // Everything that a backend will be asked to run. It outlives the backend.
 typedef struct {
@@ -9,6 +18,7 @@ typedef struct {
     const ExpertLayer *expert_layers;
     u32 expert_layer_count;
     u32 cache_slots; // Experts to keep in backend memory: any number, 0 included.
+    MissPolicy misses;
 } Workload;
 
 typedef struct {
@@ -22,7 +32,14 @@ typedef struct {
 typedef struct {
     u64 hits;
     u64 misses;
+    u64 on_cpu; // Of the misses. The others were fetched.
 } ExpertCounts;
+
+// For one expert, as measured by prepare; zeros when no executor is in use.
+typedef struct {
+    u64 cpu_ns;
+    u64 fetch_ns;
+} MissCosts;
 
 typedef struct Backend Backend;
 
@@ -32,6 +49,7 @@ struct Backend {
     const char *name;           // For people: the card and its PTX target, or the CPU's kernels.
     bool is_host;               // Backend memory is host memory, and experts need no cache.
     ExpertCounts decode_counts; // Cache look-ups by decode plans since start-up.
+    MissCosts miss_costs;
 
     u64 (*free_bytes)(Backend *backend);
     // Aligned to 256 bytes, not zeroed, never freed. For start-up only.

@@ -3,6 +3,8 @@
 
 #include <time.h>
 
+#define WAIT_LIMIT_MS 10000
+
 struct CuGraph {
     LIST(Work) nodes; // In the order of capture, which respects every dependency.
     CuStream origin;
@@ -23,6 +25,7 @@ struct CuEvent {
     u64 position;
     CuGraph capture;
     bool has_timing;
+    bool was_queried; // Since it was recorded.
     f64 milliseconds;
 };
 
@@ -61,6 +64,16 @@ CuResult stream_submit(CuStream stream, Work work)
 
 static CuResult run_until(CuStream stream, u64 position);
 
+static CuResult await_value(const _Atomic u32 *word, u32 value)
+{
+    for (u32 waited_ms = 0; (i32)(*word - value) < 0; waited_ms++) {
+        if (waited_ms == WAIT_LIMIT_MS)
+            return sim_refuse(CU_LAUNCH_TIMEOUT, "a stream waits for a value that nothing writes");
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return CU_SUCCESS;
+}
+
 static void run_work(const Work *work)
 {
     struct timespec now;
@@ -77,6 +90,9 @@ static void run_work(const Work *work)
         break;
     case WORK_WAIT:
         run_until(work->wait.stream, work->wait.position);
+        break;
+    case WORK_WAIT_VALUE:
+        sim.sticky_error = await_value(work->wait_value.word, work->wait_value.value);
         break;
     case WORK_STAMP:
         clock_gettime(CLOCK_MONOTONIC, &now);
@@ -161,6 +177,16 @@ CuResult cuStreamWaitEvent(CuStream stream, CuEvent event, u32 flags)
     return stream_submit(stream, (Work){WORK_WAIT, .wait = {event->stream, event->position}});
 }
 
+CuResult cuStreamWaitValue32_v2(CuStream stream, const _Atomic u32 *address, u32 value, u32 flags)
+{
+    ENTER_DRIVER();
+    Location word = memory_locate((u64)address, sizeof *address);
+    if (!word.host || word.inversion || (u64)address % sizeof *address || flags != CU_WAIT_REACHED)
+        return sim_refuse(CU_INVALID_VALUE, "only a plain wait on mapped host memory is simulated");
+    return stream_submit(
+        stream, (Work){WORK_WAIT_VALUE, .wait_value = {(const _Atomic u32 *)word.host, value}});
+}
+
 CuResult cuEventCreate(CuEvent *event, u32 flags)
 {
     ENTER_DRIVER();
@@ -176,6 +202,7 @@ CuResult cuEventRecord(CuEvent event, CuStream stream)
     event->capture = stream_is_capturing(stream) ? stream->capture : NULL;
     if (event->capture)
         return CU_SUCCESS;
+    event->was_queried = false;
     event->position = event->stream->submitted + 1;
     return stream_submit(stream, (Work){WORK_STAMP, .stamp = event});
 }
@@ -188,6 +215,19 @@ CuResult cuEventSynchronize(CuEvent event)
                           "cuEventSynchronize of an event recorded in a capture");
     CuResult refusal = refuse_during_capture("cuEventSynchronize");
     return refusal || !event->stream ? refusal : run_until(event->stream, event->position);
+}
+
+// Unfinished work runs at the second query, so that a caller meets both answers.
+CuResult cuEventQuery(CuEvent event)
+{
+    {
+        ENTER_DRIVER();
+        if (event->stream && event->stream->finished < event->position && !event->was_queried) {
+            event->was_queried = true;
+            return CU_NOT_READY;
+        }
+    }
+    return cuEventSynchronize(event);
 }
 
 CuResult cuEventElapsedTime(f32 *milliseconds, CuEvent start, CuEvent end)

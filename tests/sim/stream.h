@@ -9,6 +9,7 @@ typedef enum {
     WORK_COPY,
     WORK_FILL,
     WORK_WAIT,
+    WORK_WAIT_VALUE,
     WORK_STAMP,
     WORK_GRAPH
 } WorkKind;
@@ -28,6 +29,10 @@ typedef struct {
             CuStream stream;
             u64 position;
         } wait;
+        struct {
+            const _Atomic u32 *word;
+            u32 value;
+        } wait_value;
         CuEvent stamp;
         CuGraph graph;
     };

@@ -1,0 +1,24 @@
+// rt/cuda/hybrid.h: a decode step whose missing experts run on the CPU.
+//
+// A layer's graph ends with expert_post and the GPU's own experts, among which a missing one reads
+// a blank slot and adds zero. The host sees the post while those still run, and launches the next
+// graph: at once if nothing missed, and otherwise behind a wait for the CPU's sum.
+#pragma once
+#include "rt/cuda/device.h"
+
+// The most that opening allocates.
+u64 hybrid_extra_bytes(const Workload *workload);
+// Sets cuda->hybrid, if the workload has an executor and an expert can miss.
+void hybrid_open(Cuda *cuda);
+// Times both ways to serve a miss. The device must be idle.
+void hybrid_measure_rates(Cuda *cuda);
+
+// Lowers the op up to the end of its graph, and the start of the next.
+void hybrid_lower(Lowering *lowering, const ExpertsOp *op);
+
+// Once a step's first graph is launched.
+void hybrid_begin_step(Cuda *cuda);
+// Waits for the post of `op`, serves its misses, and launches `next`, or, when the CPU has a sum to
+// add, `next_merging`. It leaves no wait unanswered, whatever fails.
+void hybrid_serve(Lowering *lowering, const ExpertsOp *op, CuGraphExec next,
+                  CuGraphExec next_merging);
