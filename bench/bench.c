@@ -121,6 +121,7 @@ static bool measure_decode(Bench *bench, Arena scratch, u32 depth, u32 steps, u3
             return false;
         out->experts.hits += result.experts.hits;
         out->experts.misses += result.experts.misses;
+        out->experts.on_cpu += result.experts.on_cpu;
     }
     ASSERT(times.count == (u64)out->steps * runs);
     for (u64 i = 0; i < times.count; i++)

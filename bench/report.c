@@ -23,6 +23,11 @@ static f64 share(u64 part, u64 whole)
     return whole > 0 ? (f64)part / (f64)whole : 0;
 }
 
+static f64 each_token(const Figures *figures, u64 count)
+{
+    return share(count, (u64)figures->decode.steps * figures->runs);
+}
+
 static f64 milliseconds(u64 ns)
 {
     return (f64)ns / 1e6;
@@ -42,6 +47,11 @@ void figures_write_text(Text *out, const Figures *figures)
     if (engine->cache_slots > 0 || lookups(decode) > 0)
         text_format(out, "cache     %u slots for %u experts (%.1f%%)\n", engine->cache_slots,
                     engine->expert_count, 100 * share(engine->cache_slots, engine->expert_count));
+    if (engine->moe_strategy)
+        text_format(out, "strategy  %s\n", engine->moe_strategy);
+    if (engine->miss_costs.cpu_ns > 0)
+        text_format(out, "a miss    %.1f us on the CPU, %.1f us to fetch\n",
+                    (f64)engine->miss_costs.cpu_ns / 1e3, (f64)engine->miss_costs.fetch_ns / 1e3);
     if (decode->steps > 0)
         text_format(out,
                     "decode    %.1f tokens/s; median %.3f ms, p99 %.3f ms (%u x %u tokens at "
@@ -50,6 +60,10 @@ void figures_write_text(Text *out, const Figures *figures)
                     milliseconds(decode->p99_ns), figures->runs, decode->steps, decode->depth);
     if (lookups(decode) > 0)
         text_format(out, "hit rate  %.1f%%\n", 100 * share(decode->experts.hits, lookups(decode)));
+    if (decode->experts.misses > 0)
+        text_format(out, "misses    %.1f on the CPU and %.1f fetched, for each token\n",
+                    each_token(figures, decode->experts.on_cpu),
+                    each_token(figures, decode->experts.misses - decode->experts.on_cpu));
     if (figures->prefill.tokens > 0)
         text_format(out, "prefill   %.1f tokens/s (%u x %u tokens, up to %u in a pass)\n",
                     prefill_speed(figures), figures->runs, figures->prefill.tokens,
@@ -72,6 +86,7 @@ void figures_write_json(Text *out, const Figures *figures)
     text_append(out, S("{\"format\":1"));
     write_member(out, "device", engine->device);
     write_member(out, "architecture", engine->architecture);
+    write_member(out, "moe_strategy", engine->moe_strategy);
     write_member(out, "routing_trace", figures->routing_trace);
     text_format(out,
                 ",\"seeded\":%s,\"context\":%u,\"load_s\":%.3f,\"device_bytes\":%lu,"
@@ -84,9 +99,12 @@ void figures_write_json(Text *out, const Figures *figures)
     if (decode->steps > 0) {
         text_format(out,
                     ",\"decode\":{\"depth\":%u,\"tokens\":%u,\"tokens_per_second\":%.2f,"
-                    "\"median_ms\":%.4f,\"p99_ms\":%.4f,\"hit_rate\":",
+                    "\"median_ms\":%.4f,\"p99_ms\":%.4f,\"cpu_misses_per_token\":%.2f,"
+                    "\"fetches_per_token\":%.2f,\"hit_rate\":",
                     decode->depth, decode->steps, decode_speed(figures),
-                    milliseconds(decode->median_ns), milliseconds(decode->p99_ns));
+                    milliseconds(decode->median_ns), milliseconds(decode->p99_ns),
+                    each_token(figures, decode->experts.on_cpu),
+                    each_token(figures, decode->experts.misses - decode->experts.on_cpu));
         if (lookups(decode) > 0)
             text_format(out, "%.4f}", share(decode->experts.hits, lookups(decode)));
         else

@@ -3,7 +3,6 @@
 #include "rt/base/os.h"
 
 #define OWN_KERNELS "kernels are chosen from the weights and the card"
-#define OFFLOAD_ONLY "for now, the GPU runs every expert, and fetches those that it lacks"
 #define OWN_COPIES "prefill always reuses cached experts, and overlaps the copies of the others"
 #define NO_DRAFTING "there is no drafting yet"
 #define OWN_PARSERS "reasoning and tool calls are parsed as the chat template writes them"
@@ -12,10 +11,7 @@
 
 const IdleFlag idle_flags[] = {
     {"--max-running-requests", "N", "requests queue, and run one at a time", "1"},
-    {"--moe-strategy", "NAME", OFFLOAD_ONLY, "auto|offload"},
-    {"--moe-backend", "NAME", OFFLOAD_ONLY, "auto|offload"},
-    {"--moe-cpu-layers", "LAYERS", OFFLOAD_ONLY},
-    {"--moe-hybrid-max-fetch", "N", OFFLOAD_ONLY},
+    {"--moe-cpu-layers", "LAYERS", "all layers share one cache and one --moe-strategy"},
     {"--moe-prefill-hit-d2d", NULL, OWN_COPIES},
     {"--disable-moe-prefill-overlap", NULL, OWN_COPIES},
     {"--moe-prefill-demand-tokens", "N", "prefill fetches only the experts that it routes to"},
@@ -58,7 +54,8 @@ static const IdleFlag idle_variables[] = {
     {"FREETOKEN_MAMBA_SSM_DTYPE", .reason = "the recurrent state is always float32"},
     {"FREETOKEN_FORWARD_UNKNOWN_TOOLS", .reason = OWN_PARSERS},
     {"FREETOKEN_PIN_BUDGET_GB", .reason = "all experts are pinned, if the driver allows"},
-    {"FREETOKEN_BENCHBW_PATH", .reason = OFFLOAD_ONLY},
+    {"FREETOKEN_BENCHBW_PATH",
+     .reason = "the rates of the CPU and the bus are measured at start-up"},
 };
 
 bool idle_flag_answer(const IdleFlag *flag, bool is_met, Error *err)

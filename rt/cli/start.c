@@ -99,6 +99,9 @@ EngineOptions engine_options_from(const Arguments *arguments, const char *folder
         .cache_share = settings[OPTION_CACHE_RATE].real,
         .cache_bytes = settings[OPTION_CACHE_MEMORY].integer,
         .tables = (TableBackend)settings[OPTION_TABLES].integer, // Listed in the same order.
+        .moe_strategy = (MoeStrategy)settings[OPTION_MOE_STRATEGY].integer, // Likewise.
+        .has_fetch_count = settings[OPTION_MAX_FETCH].real >= 0,
+        .fetch_count = (u32)MAX(settings[OPTION_MAX_FETCH].real, 0),
         .vram_share = settings[OPTION_MEMORY_RATIO].real,
         .ram_bytes = settings[OPTION_RAM].integer,
         .vram_bytes = settings[OPTION_VRAM].integer,

@@ -45,45 +45,45 @@ typedef struct {
 } CuLaunchConfig;
 
 // Device addresses are 64-bit integers to the driver and pointers to us; they are passed alike.
-#define DRIVER_CALLS(X)                                                                      \
-    X(cuInit, u32 flags)                                                                     \
-    X(cuDriverGetVersion, int *version)                                                      \
-    X(cuGetErrorString, CuResult result, const char **text)                                  \
-    X(cuDeviceGetCount, int *count)                                                          \
-    X(cuDeviceGet, int *device, int index)                                                   \
-    X(cuDeviceGetName, char *name, int capacity, int device)                                 \
-    X(cuDeviceGetUuid_v2, u8 *sixteen_bytes, int device)                                     \
-    X(cuDeviceGetAttribute, int *value, int attribute, int device)                           \
-    X(cuDevicePrimaryCtxRetain, CuContext *context, int device)                              \
-    X(cuCtxSetCurrent, CuContext context)                                                    \
-    X(cuMemGetInfo_v2, u64 *free_bytes, u64 *total_bytes)                                    \
-    X(cuMemAlloc_v2, void **address, u64 bytes)                                              \
-    X(cuMemHostRegister_v2, void *host, u64 bytes, u32 flags)                                \
-    X(cuMemHostGetDevicePointer_v2, void **address, void *host, u32 flags)                   \
-    X(cuMemcpyHtoDAsync_v2, void *to, const void *host, u64 bytes, CuStream stream)          \
-    X(cuMemcpyDtoHAsync_v2, void *host, const void *from, u64 bytes, CuStream stream)        \
-    X(cuMemcpyDtoDAsync_v2, void *to, const void *from, u64 bytes, CuStream stream)          \
-    X(cuMemsetD8Async, void *to, u8 value, u64 bytes, CuStream stream)                       \
-    X(cuModuleLoadDataEx, CuModule *module, const void *text, u32 count, int *options,       \
-      void **values)                                                                         \
-    X(cuModuleGetFunction, CuFunction *function, CuModule module, const char *name)          \
-    X(cuFuncSetAttribute, CuFunction function, int attribute, int value)                     \
-    X(cuLaunchKernelEx, const CuLaunchConfig *config, CuFunction function, void **arguments, \
-      void **extra)                                                                          \
-    X(cuStreamCreate, CuStream *stream, u32 flags)                                           \
-    X(cuStreamSynchronize, CuStream stream)                                                  \
-    X(cuStreamQuery, CuStream stream)                                                        \
-    X(cuStreamWaitEvent, CuStream stream, CuEvent event, u32 flags)                          \
+#define DRIVER_CALLS(X)                                                                          \
+    X(cuInit, u32 flags)                                                                         \
+    X(cuDriverGetVersion, int *version)                                                          \
+    X(cuGetErrorString, CuResult result, const char **text)                                      \
+    X(cuDeviceGetCount, int *count)                                                              \
+    X(cuDeviceGet, int *device, int index)                                                       \
+    X(cuDeviceGetName, char *name, int capacity, int device)                                     \
+    X(cuDeviceGetUuid_v2, u8 *sixteen_bytes, int device)                                         \
+    X(cuDeviceGetAttribute, int *value, int attribute, int device)                               \
+    X(cuDevicePrimaryCtxRetain, CuContext *context, int device)                                  \
+    X(cuCtxSetCurrent, CuContext context)                                                        \
+    X(cuMemGetInfo_v2, u64 *free_bytes, u64 *total_bytes)                                        \
+    X(cuMemAlloc_v2, void **address, u64 bytes)                                                  \
+    X(cuMemHostRegister_v2, void *host, u64 bytes, u32 flags)                                    \
+    X(cuMemHostGetDevicePointer_v2, void **address, void *host, u32 flags)                       \
+    X(cuMemcpyHtoDAsync_v2, void *to, const void *host, u64 bytes, CuStream stream)              \
+    X(cuMemcpyDtoHAsync_v2, void *host, const void *from, u64 bytes, CuStream stream)            \
+    X(cuMemcpyDtoDAsync_v2, void *to, const void *from, u64 bytes, CuStream stream)              \
+    X(cuMemsetD8Async, void *to, u8 value, u64 bytes, CuStream stream)                           \
+    X(cuModuleLoadDataEx, CuModule *module, const void *text, u32 count, int *options,           \
+      void **values)                                                                             \
+    X(cuModuleGetFunction, CuFunction *function, CuModule module, const char *name)              \
+    X(cuFuncSetAttribute, CuFunction function, int attribute, int value)                         \
+    X(cuLaunchKernelEx, const CuLaunchConfig *config, CuFunction function, void **arguments,     \
+      void **extra)                                                                              \
+    X(cuStreamCreate, CuStream *stream, u32 flags)                                               \
+    X(cuStreamSynchronize, CuStream stream)                                                      \
+    X(cuStreamQuery, CuStream stream)                                                            \
+    X(cuStreamWaitEvent, CuStream stream, CuEvent event, u32 flags)                              \
     X(cuStreamWaitValue32_v2, CuStream stream, const _Atomic u32 *address, u32 value, u32 flags) \
-    X(cuEventQuery, CuEvent event) \
-    X(cuEventCreate, CuEvent *event, u32 flags)                                              \
-    X(cuEventRecord, CuEvent event, CuStream stream)                                         \
-    X(cuEventSynchronize, CuEvent event)                                                     \
-    X(cuEventElapsedTime, f32 *milliseconds, CuEvent start, CuEvent end)                     \
-    X(cuStreamBeginCapture_v2, CuStream stream, int mode)                                    \
-    X(cuStreamEndCapture, CuStream stream, CuGraph *graph)                                   \
-    X(cuGraphInstantiateWithFlags, CuGraphExec *executable, CuGraph graph, u64 flags)        \
-    X(cuGraphDestroy, CuGraph graph)                                                         \
+    X(cuEventQuery, CuEvent event)                                                               \
+    X(cuEventCreate, CuEvent *event, u32 flags)                                                  \
+    X(cuEventRecord, CuEvent event, CuStream stream)                                             \
+    X(cuEventSynchronize, CuEvent event)                                                         \
+    X(cuEventElapsedTime, f32 *milliseconds, CuEvent start, CuEvent end)                         \
+    X(cuStreamBeginCapture_v2, CuStream stream, int mode)                                        \
+    X(cuStreamEndCapture, CuStream stream, CuGraph *graph)                                       \
+    X(cuGraphInstantiateWithFlags, CuGraphExec *executable, CuGraph graph, u64 flags)            \
+    X(cuGraphDestroy, CuGraph graph)                                                             \
     X(cuGraphLaunch, CuGraphExec executable, CuStream stream)
 
 #define DRIVER_MEMBER(name, ...) CuResult (*name)(__VA_ARGS__);

@@ -263,7 +263,8 @@ bool expert_store_is_arriving(const ExpertStore *store, const ExpertLayer *layer
 
 void expert_store_reserve(ExpertStore *store, const ExpertLayer *layer, const u32 *ids, u32 count)
 {
-    for (u32 i = 0; i < count && store->reserved_count - store->arrived_count < MAX_ADMISSIONS; i++) {
+    for (u32 i = 0; i < count && store->reserved_count - store->arrived_count < MAX_ADMISSIONS;
+         i++) {
         u32 number = expert_number(store, layer, ids[i]);
         bool has_slot = expert_cache_slot(store->cache, number) != NO_SLOT;
         u8 *slot = has_slot ? NULL : admit(store, number, false);
@@ -289,7 +290,8 @@ u32 expert_store_copies_under_way(Cuda *cuda)
     const ExpertStore *store = cuda->experts;
     u64 oldest = store->arrived_count;
     for (; oldest < store->sent_count; oldest++) {
-        CuResult state = cuda->driver.cuEventQuery(store->admissions[oldest % MAX_ADMISSIONS].arrived);
+        CuResult state =
+            cuda->driver.cuEventQuery(store->admissions[oldest % MAX_ADMISSIONS].arrived);
         if (state == CU_NOT_READY || !cuda_check(cuda, state, "cuEventQuery"))
             break;
     }

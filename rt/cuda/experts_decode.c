@@ -16,7 +16,8 @@ typedef struct {
     EXPERT_DOWN_ARGS(FIELD)
 } ExpertDownArgs;
 
-static void launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts, const f32 *hidden)
+static void launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                      const f32 *hidden)
 {
     const Weight *up = &op->layer->experts[0].up;
     u32 tiles = (u32)ceil_div(up->rows, TILE_ROW_COUNT / 2);
@@ -71,7 +72,8 @@ static Tiling down_tiling(Lowering *lowering, const ExpertsOp *op)
     return tiling;
 }
 
-static void launch_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts, const f32 *hidden)
+static void launch_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                        const f32 *hidden)
 {
     const Weight *down = &op->layer->experts[0].down;
     const Weight *shared = op->has_shared ? &op->shared_down : down;

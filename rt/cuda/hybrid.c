@@ -79,9 +79,9 @@ void hybrid_open(Cuda *cuda)
     };
     hybrid->mailbox = cuda_allocate_mapped(cuda, sizeof(Mailbox) + 2 * sizeof(f32) * hidden,
                                            (void **)&hybrid->device_mailbox);
-    hybrid->can_wait =
-        cuda_ok(cuda) && cuda->driver.cuStreamWaitValue32_v2(
-                             cuda->stream, &hybrid->device_mailbox->summed, 0, CU_WAIT_REACHED) == 0;
+    hybrid->can_wait = cuda_ok(cuda) &&
+                       cuda->driver.cuStreamWaitValue32_v2(
+                           cuda->stream, &hybrid->device_mailbox->summed, 0, CU_WAIT_REACHED) == 0;
 }
 
 static void launch_post(Lowering *lowering, const ExpertsOp *op)
@@ -270,8 +270,8 @@ static void share_misses(Cuda *cuda, const ExpertsOp *op, const u32 *ids, Share 
     }
     u32 fetches = fetch_count(cuda, missing.count);
     for (u32 i = 0; i < missing.count; i++) {
-        bool is_fetched = fetched->count < fetches &&
-                          !expert_store_is_arriving(store, op->layer, missing.ids[i]);
+        bool is_fetched =
+            fetched->count < fetches && !expert_store_is_arriving(store, op->layer, missing.ids[i]);
         share_add(is_fetched ? fetched : cpu, missing.ids[i], missing.weights[i]);
     }
     ExpertCounts *counts = &cuda->backend.decode_counts;

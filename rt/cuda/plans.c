@@ -7,7 +7,7 @@
 
 typedef struct {
     CuGraphExec graph;
-    CuGraphExec merging_graph; // The same, after adding the CPU's sum for the segment before.
+    CuGraphExec merging_graph;   // The same, after adding the CPU's sum for the segment before.
     const ExpertsOp *then_fetch; // NULL in the last segment.
 } Segment;
 
@@ -16,7 +16,7 @@ typedef struct {
 struct DecodeGraphs {
     Segment *segments;
     u32 count;
-    bool is_merging; // Which of the two is being captured.
+    bool is_merging;    // Which of the two is being captured.
     u32 cached_lookups; // Of experts in a run, when none can miss.
 };
 
@@ -125,7 +125,8 @@ static void end_segment(Cuda *cuda, const ExpertsOp *then_fetch)
     segment->then_fetch = then_fetch;
     CuGraph graph = NULL;
     CU(cuda, cuStreamEndCapture, cuda->stream, &graph);
-    CU(cuda, cuGraphInstantiateWithFlags, cuda->capturing->is_merging ? &segment->merging_graph : &segment->graph, graph, 0);
+    CU(cuda, cuGraphInstantiateWithFlags,
+       cuda->capturing->is_merging ? &segment->merging_graph : &segment->graph, graph, 0);
     CU(cuda, cuGraphDestroy, graph);
 }
 

@@ -110,6 +110,23 @@ static const char *advise_quantising(Arena *keep, Arena scratch, const MemoryReq
     return flags;
 }
 
+static bool choose_strategy(MoeStrategy asked, Blueprint *out, Error *err)
+{
+    u32 experts = out->model->expert_layer_count * out->model->config->experts.count;
+    if (out->backend->is_host || experts == 0)
+        return true;
+    if (out->plan.cache_slots >= experts)
+        out->strategy = MOE_FUSED;
+    else if (asked == MOE_FUSED)
+        return fail(err, ERR_MEMORY,
+                    "--moe-strategy fused needs all %u experts on the GPU, and the cache has room "
+                    "for %u; use --moe-strategy hybrid",
+                    experts, out->plan.cache_slots);
+    else
+        out->strategy = asked == MOE_AUTO ? MOE_HYBRID : asked;
+    return true;
+}
+
 bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Blueprint *out,
                     Error *err)
 {
@@ -144,11 +161,16 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
                        out->loader};
     bool fits = choose_device(keep, scratch, workers, &adviser.request, &out->plan, err);
     out->backend = adviser.request.backend;
-    return fits;
+    out->workers = workers;
+    return fits && choose_strategy(options->moe_strategy, out, err);
 }
 
 EngineInfo blueprint_describe(const Blueprint *blueprint)
 {
+    static const char *const strategies[] = {[MOE_FUSED] = "fused",
+                                             [MOE_OFFLOAD] = "offload",
+                                             [MOE_CPU] = "cpu",
+                                             [MOE_HYBRID] = "hybrid"};
     const Model *model = blueprint->model;
     const MemoryPlan *plan = &blueprint->plan;
     const ModelConfig *config = model->config;
@@ -159,6 +181,7 @@ EngineInfo blueprint_describe(const Blueprint *blueprint)
         .hidden = config->hidden,
         .context = plan->context,
         .cache_slots = plan->cache_slots,
+        .moe_strategy = strategies[blueprint->strategy],
         .expert_count = model->expert_layer_count * config->experts.count,
         .expert_layers = model->expert_layer_count,
         .chosen_experts = config->experts.chosen,

@@ -9,6 +9,8 @@ typedef struct {
     LoadSizes weights;
     Backend *backend;
     MemoryPlan plan;
+    Workers *workers;
+    MoeStrategy strategy; // The one that will run; MOE_AUTO on the CPU, or without experts.
 } Blueprint;
 
 MUST_USE bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options,

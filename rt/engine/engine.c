@@ -1,4 +1,5 @@
 // Opening an engine: everything that can be refused is, before any weight is read.
+#include "rt/cpu/executor.h"
 #include "rt/engine/blueprint.h"
 #include "rt/engine/generate.h"
 
@@ -7,9 +8,9 @@ static void log_plan(Arena scratch, const EngineInfo *info, bool is_host, u32 tr
     const char *cache = "";
     const char *vram = "";
     if (!is_host && info->expert_count > 0)
-        cache =
-            str_format(&scratch, ", %u of %u experts cached", info->cache_slots, info->expert_count)
-                .at;
+        cache = str_format(&scratch, ", %u of %u experts cached (%s)", info->cache_slots,
+                           info->expert_count, info->moe_strategy)
+                    .at;
     if (!is_host)
         vram = str_format(&scratch, "%s of GPU memory, ", size_text(info->backend_bytes).at).at;
     log_line("nibble: %s on %s: context %u, prefill chunk %u%s; %s%s of RAM%s", info->architecture,
@@ -18,6 +19,21 @@ static void log_plan(Arena scratch, const EngineInfo *info, bool is_host, u32 tr
     if (info->context > trained_context)
         log_line("nibble: the model was made for %u tokens; expect worse answers beyond them",
                  trained_context);
+}
+
+static bool open_miss_policy(Arena *keep, const Blueprint *blueprint, const EngineOptions *options,
+                             MissPolicy *out, Error *err)
+{
+    if (blueprint->strategy == MOE_CPU)
+        *out = (MissPolicy){.has_fetch_count = true};
+    else if (blueprint->strategy == MOE_HYBRID)
+        *out = (MissPolicy){NULL, options->has_fetch_count, options->fetch_count};
+    else
+        return true;
+    const ModelConfig *config = blueprint->model->config;
+    out->executor = cpu_executor_open(keep, blueprint->workers, vector_best(), config->hidden,
+                                      config->experts.width, config->experts.chosen, err);
+    return out->executor != NULL;
 }
 
 static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const EngineOptions *options,
@@ -35,9 +51,14 @@ static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const Engine
         !(model->table_files = loader_leave_tables(blueprint.loader, keep, err)))
         return false;
     engine->sampler = sampler_open(keep, model->config->vocabulary);
-    return loader_read(blueprint.loader, backend, options->progress, err) &&
-           model_check(model, err) &&
-           stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, err);
+    MissPolicy misses = {0};
+    if (!open_miss_policy(keep, &blueprint, options, &misses, err) ||
+        !loader_read(blueprint.loader, backend, options->progress, err) ||
+        !model_check(model, err) ||
+        !stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, misses, err))
+        return false;
+    engine->info.miss_costs = backend->miss_costs;
+    return true;
 }
 
 Engine *engine_open(Arena *keep, Arena scratch, const EngineOptions *options, Error *err)

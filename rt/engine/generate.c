@@ -149,6 +149,7 @@ bool engine_generate(Engine *engine, const Generation *generation, GenerationRes
     u32 room = engine->info.context - generation->prompt.count;
     if (!answer(&course, MIN(generation->max_tokens, room), start_ns, err))
         return false;
-    result->experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses};
+    result->experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses,
+                                     counts->on_cpu - before.on_cpu};
     return true;
 }

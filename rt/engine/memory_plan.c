@@ -183,7 +183,8 @@ static MemoryPlan wanted_plan(const Planner *planner, Freedom *freedom)
     *freedom = (Freedom){
         .context = !options->context && kv_tokens == UINT64_MAX,
         .prefill = !options->prefill_tokens,
-        .slots = !options->has_cache_slots && options->cache_share == 0 && !options->cache_bytes,
+        .slots = options->moe_strategy != MOE_CPU && !options->has_cache_slots &&
+                 options->cache_share == 0 && !options->cache_bytes,
         .tables = options->tables == TABLES_AUTO,
     };
     u64 ceiling = options->context ? options->context : config->context;
@@ -195,7 +196,7 @@ static MemoryPlan wanted_plan(const Planner *planner, Freedom *freedom)
     if (!freedom->prefill)
         prefill = options->prefill_tokens;
 
-    u64 slots = planner->expert_count;
+    u64 slots = options->moe_strategy == MOE_CPU ? 0 : planner->expert_count;
     if (options->cache_share > 0)
         slots = (u64)(options->cache_share * (f64)slots);
     if (options->cache_bytes > 0 && planner->slot_bytes > 0)

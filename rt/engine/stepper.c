@@ -46,7 +46,7 @@ static void upload_feed(const Stepper *stepper, const Pass *pass, u32 tokens)
 }
 
 bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *backend,
-                  const MemoryPlan *plan, Error *err)
+                  const MemoryPlan *plan, MissPolicy misses, Error *err)
 {
     Layout layout = plan->layout;
     if (!allocate_region(backend, &layout.fixed, err) ||
@@ -56,6 +56,7 @@ bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *b
         return false;
     Passes *passes = passes_build(arena, model, layout, plan->prefill_tokens);
     passes->workload.cache_slots = plan->cache_slots;
+    passes->workload.misses = misses;
 
     Sequence sequence = {os_map(plan->context * sizeof *sequence.tokens, err),
                          os_map(plan->context * sizeof *sequence.positions, err)};

@@ -17,7 +17,7 @@ typedef struct {
 
 // Allocates what the plan sets aside and prepares the backend. The weights must be loaded.
 MUST_USE bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *backend,
-                           const MemoryPlan *plan, Error *err);
+                           const MemoryPlan *plan, MissPolicy misses, Error *err);
 
 // Forgets the old sequence. The generation has been checked, and lasts until the next begins.
 void stepper_begin(Stepper *stepper, const Generation *generation);

@@ -98,7 +98,7 @@ def test_packing_keeps_the_input_scales(flags, checkpoint, tmp_path):
 def test_flags_without_effect_say_so_once_and_those_that_are_met_do_not(scripted):
     noticed = {
         "--dtype": "float16",
-        "--moe-backend": "hybrid",
+        "--moe-cpu-layers": "0,1",
         "--speculative-algorithm": "mtp",
         "--speculative-num-steps": 3,
         "--quant-backend": "moe.nvfp4=w4a4",

@@ -84,7 +84,7 @@ def test_its_plan_and_kernels_are_those_of_the_server(mixture, tmp_path):
     with serve(mixture, *flags, device="sim", env=env) as server:
         log = server.log()
     assert (
-        f"context {plan['context']}, prefill chunk 32, 32 of 64 experts cached; "
+        f"context {plan['context']}, prefill chunk 32, 32 of 64 experts cached (hybrid); "
         f"{plan['device_bytes'] / 2**20:.1f} MiB of GPU memory, "
         f"{plan['host_bytes'] / 2**20:.1f} MiB of RAM"
     ) in log

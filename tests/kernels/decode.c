@@ -142,8 +142,20 @@ Test(decode, experts_give_the_same_sum_from_any_cache)
         {"ties", FORMAT_NVFP4, 70, 5, 32, 32, 0, 0, OUTPUT_STORE, 3, .ties = true},
         {"replayed", FORMAT_NVFP4, 8, 3, 32, 32, 0, 0, OUTPUT_STORE, 2, .replays = true},
     };
-    for (u32 i = 0; i < COUNT_OF(shapes); i++)
+    for (u32 i = 0; i < COUNT_OF(shapes); i++) {
         check(shapes[i].name, build_experts, &shapes[i], 0, shapes[i].cache_slots);
+        for (u32 fetches = 0; fetches < 2 && shapes[i].cache_slots < shapes[i].count; fetches++)
+            rig_check(&(RigCase){.name = shapes[i].name,
+                                 .device = RIG_CUDA,
+                                 .max_tokens = 1,
+                                 .runs = {1, 1, 1, 1, 1, 1},
+                                 .cache_slots = shapes[i].cache_slots,
+                                 .is_hybrid = true,
+                                 .fetch_count = fetches,
+                                 .tolerance = TOLERANCE,
+                                 .build = build_experts,
+                                 .shape = &shapes[i]});
+    }
 }
 
 typedef struct {

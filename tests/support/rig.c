@@ -5,6 +5,7 @@
 #include "rt/base/os.h"
 #include "rt/base/random.h"
 #include "rt/cpu/cpu.h"
+#include "rt/cpu/executor.h"
 #include "rt/cuda/cuda.h"
 #include "rt/op/reference.h"
 
@@ -451,16 +452,22 @@ static bool buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error 
     }
 }
 
-static Backend *open_device(Arena *arena, const RigCase *test)
+static Workers *shared_workers(Arena *arena)
 {
     static Workers *workers;
     Error err = {0};
-    if (test->device != RIG_CUDA) {
-        if (!workers)
-            workers = workers_start(arena, CPU_THREADS, &err);
-        cr_assert(workers != NULL, "%s", err.message);
-        return cpu_open(arena, workers, test->device == RIG_CPU ? vector_best() : &vector_scalar);
-    }
+    if (!workers)
+        workers = workers_start(arena, CPU_THREADS, &err);
+    cr_assert(workers != NULL, "%s", err.message);
+    return workers;
+}
+
+static Backend *open_device(Arena *arena, const RigCase *test)
+{
+    if (test->device != RIG_CUDA)
+        return cpu_open(arena, shared_workers(arena),
+                        test->device == RIG_CPU ? vector_best() : &vector_scalar);
+    Error err = {0};
     CudaOptions options = {.target = test->target};
     if (!options.target)
         options.target = os_environment("NIBBLE_TEST_TARGET");
@@ -484,6 +491,14 @@ static Rig *rig_open(Arena *arena, const RigCase *test, Backend *backend)
     test->build(rig, test->shape);
 
     Error err = {0};
+    if (test->is_hybrid) {
+        const Weight *up = &rig->expert_layers->experts->up;
+        ExpertExecutor *executor =
+            cpu_executor_open(arena, shared_workers(arena), vector_best(), up->cols, up->rows,
+                              rig->expert_layers->count, &err);
+        cr_assert(executor != NULL, "%s", err.message);
+        rig->workload.misses = (MissPolicy){executor, true, test->fetch_count};
+    }
     u64 bytes;
     bool is_ready = backend->measure(backend, &rig->workload, &bytes, &err) &&
                     backend->prepare(backend, &rig->workload, &err);

@@ -20,6 +20,8 @@ typedef struct {
     // The sequence starts here. For anything but 0, give the state random values.
     u32 first_token;
     u32 cache_slots;
+    bool is_hybrid; // The CPU runs a layer's missing experts, but for `fetch_count` of them.
+    u32 fetch_count;
     // On |got - expected| / |expected| over each checked row, after each run. NaN never passes.
     f32 tolerance;
     void (*build)(Rig *rig, const void *shape);
