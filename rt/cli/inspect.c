@@ -9,6 +9,7 @@ static void list_kernels(Arena scratch, Inspection *inspection)
     const MemoryPlan *plan = &blueprint->plan;
     Workload workload =
         passes_build(&scratch, blueprint->model, plan->layout, plan->prefill_tokens)->workload;
+    workload.misses = blueprint->misses;
     const Plan *plans = workload.plans;
     workload.plan_count = 1;
     workload.plans = &plans[PASS_DECODE];
@@ -25,6 +26,7 @@ static bool print_kernels(Arena scratch, const Blueprint *blueprint, Error *err)
     Workload workload =
         passes_build(&scratch, blueprint->model, plan->layout, plan->prefill_tokens)->workload;
     workload.cache_slots = plan->cache_slots;
+    workload.misses = blueprint->misses;
     cuda_print_kernels(blueprint->backend, &workload);
     return true;
 }

@@ -179,7 +179,7 @@ void expert_store_open(Cuda *cuda)
     CU(cuda, cuEventCreate, &store->arrived, CU_EVENT_DISABLE_TIMING);
     for (u32 half = 0; half < 2; half++)
         CU(cuda, cuEventCreate, &store->computed[half], CU_EVENT_DISABLE_TIMING);
-    if (!holds_all && cuda->workload.misses.executor)
+    if (!holds_all && cuda->workload.misses.uses_cpu)
         open_resident_table(cuda, entries);
     if (!cuda_ok(cuda))
         return;

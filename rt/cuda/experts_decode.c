@@ -120,7 +120,7 @@ void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts exp
 
 void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
 {
-    if (lowering->cuda->hybrid) {
+    if (hybrid_is_used(lowering->cuda)) {
         hybrid_lower(lowering, op);
         return;
     }

@@ -14,6 +14,14 @@
 #define FETCH_OVERHEAD_NS 25000
 #define RATE_TRIALS 7
 
+typedef struct {
+    EXPERT_POST_ARGS(FIELD)
+} PostArgs;
+
+typedef struct {
+    EXPERT_MERGE_ARGS(FIELD)
+} MergeArgs;
+
 // In mapped memory. The input and then the CPU's sum follow it.
 typedef struct {
     _Alignas(128) _Atomic u32 posted; // The GPU sets it; the host clears it before the next launch.
@@ -46,14 +54,6 @@ typedef struct {
     f32 weights[ROUTE_MAX_CHOSEN];
 } Share;
 
-typedef struct {
-    EXPERT_POST_ARGS(FIELD)
-} PostArgs;
-
-typedef struct {
-    EXPERT_MERGE_ARGS(FIELD)
-} MergeArgs;
-
 u64 hybrid_extra_bytes(const Workload *workload)
 {
     if (workload->expert_layer_count == 0)
@@ -84,12 +84,19 @@ void hybrid_open(Cuda *cuda)
                            cuda->stream, &hybrid->device_mailbox->summed, 0, CU_WAIT_REACHED) == 0;
 }
 
-static void launch_post(Lowering *lowering, const ExpertsOp *op)
+bool hybrid_is_used(const Cuda *cuda)
+{
+    return cuda->pass == PASS_MEASURE ? cuda->workload.misses.uses_cpu : cuda->hybrid != NULL;
+}
+
+static PostArgs post_args(Lowering *lowering, const ExpertsOp *op)
 {
     const Hybrid *hybrid = lowering->cuda->hybrid;
+    if (!hybrid)
+        return (PostArgs){0};
     const ExpertStore *store = lowering->cuda->experts;
     Mailbox *mailbox = hybrid->device_mailbox;
-    PostArgs args = {
+    return (PostArgs){
         .posted = (ptr)&mailbox->posted,
         .ids = mailbox->ids,
         .weights = mailbox->weights,
@@ -103,12 +110,17 @@ static void launch_post(Lowering *lowering, const ExpertsOp *op)
         .x = op->in.x.at,
         .norm = op->in.norm,
     };
+}
+
+static void launch_post(Lowering *lowering, const ExpertsOp *op)
+{
+    PostArgs args = post_args(lowering, op);
     Launch launch = {
         .kernel = "expert_post",
         .shape = {{"EXPERTS", op->layer->count},
                   {"CHOSEN", op->chosen},
                   {"RENORMALISE", op->renormalise},
-                  {"COLS", hybrid->hidden},
+                  {"COLS", op->layer->experts->up.cols},
                   {"NORMED", op->in.kind == INPUT_NORM}},
         .block = {POST_THREADS},
         LAUNCH_ARGS(args),
@@ -119,18 +131,19 @@ static void launch_post(Lowering *lowering, const ExpertsOp *op)
 static void launch_merge(Lowering *lowering, const ExpertsOp *op)
 {
     const Hybrid *hybrid = lowering->cuda->hybrid;
+    u32 rows = op->layer->experts->down.rows;
     bool has_gains = op->out.kind == OUTPUT_STREAMS;
     MergeArgs args = {
         .y = op->out.y.at,
         .stream_gains = op->out.stream_gains.at,
-        .host_sum = hybrid->device_mailbox->vectors + hybrid->hidden,
+        .host_sum = hybrid ? hybrid->device_mailbox->vectors + rows : NULL,
     };
     Launch launch = {
         .kernel = "expert_merge",
-        .shape = {{"ROWS", hybrid->hidden},
+        .shape = {{"ROWS", rows},
                   {"HAS_GAINS", has_gains},
                   {"STREAMS", has_gains ? op->out.streams : 1}},
-        .grid = {(u32)ceil_div(hybrid->hidden, MERGE_THREADS)},
+        .grid = {(u32)ceil_div(rows, MERGE_THREADS)},
         .block = {MERGE_THREADS},
         LAUNCH_ARGS(args),
     };
@@ -141,12 +154,12 @@ static void launch_fetched(Lowering *lowering, const ExpertsOp *op)
 {
     const Hybrid *hybrid = lowering->cuda->hybrid;
     ExpertsOp rest = *op;
-    rest.in.x.at = hybrid->kept_x;
+    rest.in.x.at = hybrid ? hybrid->kept_x : NULL;
     rest.has_shared = false;
     if (rest.out.kind == OUTPUT_STORE)
         rest.out.kind = OUTPUT_ADD;
     DeviceExperts experts = cuda_device_experts(lowering, op->layer);
-    experts.slots = hybrid->device_fetched_slots;
+    experts.slots = hybrid ? hybrid->device_fetched_slots : NULL;
     lowering->scratch_used = 0;
     lowering->follows_transfer = true;
     cuda_run_experts(lowering, &rest, experts);
@@ -156,7 +169,7 @@ void hybrid_lower(Lowering *lowering, const ExpertsOp *op)
 {
     launch_post(lowering, op);
     cuda_run_experts(lowering, op, cuda_device_experts(lowering, op->layer));
-    if (lowering->cuda->pass == PASS_COMPILE)
+    if (lowering->cuda->pass != PASS_CAPTURE)
         launch_fetched(lowering, op);
     plans_pause_for_experts(lowering, op);
     if (plans_wants_merge(lowering))

@@ -8,11 +8,13 @@
 
 // The most that opening allocates.
 u64 hybrid_extra_bytes(const Workload *workload);
-// Sets cuda->hybrid, if the workload has an executor and an expert can miss.
+// Sets cuda->hybrid, if the workload uses the CPU and an expert can miss.
 void hybrid_open(Cuda *cuda);
 // Times both ways to serve a miss. The device must be idle.
 void hybrid_measure_rates(Cuda *cuda);
 
+// Also while measuring, which comes before opening.
+bool hybrid_is_used(const Cuda *cuda);
 // Lowers the op up to the end of its graph, and the start of the next.
 void hybrid_lower(Lowering *lowering, const ExpertsOp *op);
 

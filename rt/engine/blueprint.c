@@ -110,8 +110,9 @@ static const char *advise_quantising(Arena *keep, Arena scratch, const MemoryReq
     return flags;
 }
 
-static bool choose_strategy(MoeStrategy asked, Blueprint *out, Error *err)
+static bool choose_strategy(const EngineOptions *options, Blueprint *out, Error *err)
 {
+    MoeStrategy asked = options->moe_strategy;
     u32 experts = out->model->expert_layer_count * out->model->config->experts.count;
     if (out->backend->is_host || experts == 0)
         return true;
@@ -124,6 +125,11 @@ static bool choose_strategy(MoeStrategy asked, Blueprint *out, Error *err)
                     experts, out->plan.cache_slots);
     else
         out->strategy = asked == MOE_AUTO ? MOE_HYBRID : asked;
+
+    if (out->strategy == MOE_CPU)
+        out->misses = (MissPolicy){.uses_cpu = true, .has_fetch_count = true};
+    if (out->strategy == MOE_HYBRID)
+        out->misses = (MissPolicy){true, NULL, options->has_fetch_count, options->fetch_count};
     return true;
 }
 
@@ -162,7 +168,7 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
     bool fits = choose_device(keep, scratch, workers, &adviser.request, &out->plan, err);
     out->backend = adviser.request.backend;
     out->workers = workers;
-    return fits && choose_strategy(options->moe_strategy, out, err);
+    return fits && choose_strategy(options, out, err);
 }
 
 EngineInfo blueprint_describe(const Blueprint *blueprint)

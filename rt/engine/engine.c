@@ -21,14 +21,10 @@ static void log_plan(Arena scratch, const EngineInfo *info, bool is_host, u32 tr
                  trained_context);
 }
 
-static bool open_miss_policy(Arena *keep, const Blueprint *blueprint, const EngineOptions *options,
-                             MissPolicy *out, Error *err)
+static bool open_executor(Arena *keep, Blueprint *blueprint, Error *err)
 {
-    if (blueprint->strategy == MOE_CPU)
-        *out = (MissPolicy){.has_fetch_count = true};
-    else if (blueprint->strategy == MOE_HYBRID)
-        *out = (MissPolicy){NULL, options->has_fetch_count, options->fetch_count};
-    else
+    MissPolicy *out = &blueprint->misses;
+    if (!out->uses_cpu)
         return true;
     const ModelConfig *config = blueprint->model->config;
     out->executor = cpu_executor_open(keep, blueprint->workers, vector_best(), config->hidden,
@@ -51,11 +47,11 @@ static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const Engine
         !(model->table_files = loader_leave_tables(blueprint.loader, keep, err)))
         return false;
     engine->sampler = sampler_open(keep, model->config->vocabulary);
-    MissPolicy misses = {0};
-    if (!open_miss_policy(keep, &blueprint, options, &misses, err) ||
+    if (!open_executor(keep, &blueprint, err) ||
         !loader_read(blueprint.loader, backend, options->progress, err) ||
         !model_check(model, err) ||
-        !stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, misses, err))
+        !stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, blueprint.misses,
+                      err))
         return false;
     engine->info.miss_costs = backend->miss_costs;
     return true;

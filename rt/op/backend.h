@@ -5,7 +5,8 @@
 
 // What a decode step does about experts that are not in backend memory.
 typedef struct {
-    ExpertExecutor *executor; // Runs them. Without one, all are fetched.
+    bool uses_cpu;            // Otherwise all are fetched.
+    ExpertExecutor *executor; // The CPU's side. Measuring needs none.
     // How many of a layer's are fetched even so; otherwise measured rates decide.
     bool has_fetch_count;
     u32 fetch_count;

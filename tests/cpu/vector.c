@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 
+#include "rt/base/random.h"
 #include "rt/cpu/largest.h"
 
 Test(vector, decodes_every_code_as_the_formats_define_it)
@@ -20,6 +21,53 @@ Test(vector, decodes_every_code_as_the_formats_define_it)
         for (u32 i = 0; i < weight.cols; i++)
             cr_assert(got[i] == expected[i] || __builtin_isnan(expected[i]), "%s, column %u",
                       weight_format_name(format), i);
+    }
+}
+
+Test(vector, packed_nvfp4_products_are_within_the_rounding_of_their_input)
+{
+    enum {
+        ROWS = 9,
+        MOST_COLS = 656
+    };
+    const VectorKernels *kernels = vector_best();
+    if (!kernels->pack_input)
+        cr_skip_test("this processor lacks AVX2");
+    Random random = {1};
+    u8 codes[ROWS * MOST_COLS / 2];
+    u8 scales[ROWS * MOST_COLS / NVFP4_GROUP];
+    for (u32 i = 0; i < COUNT_OF(codes); i++) // Row 1 is all 6, the most that a sum can reach.
+        codes[i] = i / (MOST_COLS / 2) == 1 ? 0x77 : (u8)random_next(&random);
+    for (u32 i = 0; i < COUNT_OF(scales); i++) // Every code but NaN.
+        scales[i] = (u8)(i % 127 + i % 2 * 128);
+
+    // Each group has a size of its own; one is all zeros, and one all alike.
+    f32 x[MOST_COLS];
+    f32 sizes[MOST_COLS];
+    for (u32 col = 0; col < MOST_COLS; col++) {
+        u32 group = col / NVFP4_GROUP;
+        sizes[col] = group == 2 ? 0 : (f32)(1 << group % 7);
+        x[col] = sizes[col] * (group == 1 ? -1 : (f32)(i16)random_next(&random) / 32768);
+    }
+    for (u32 cols = NVFP4_GROUP; cols <= MOST_COLS; cols += NVFP4_GROUP) {
+        Weight weight = {FORMAT_NVFP4, ROWS, cols, 0.25f, codes, scales};
+        _Alignas(4) u8 packed[6 * PACKED_BLOCK_BYTES];
+        f32 got[ROWS];
+        memset(packed, 0xFF, sizeof packed);
+        kernels->pack_input(packed, x, cols);
+        kernels->dot_nvfp4_rows(&weight, (Span){1, ROWS - 1}, packed, got + 1);
+        for (u32 row = 1; row < ROWS; row++) {
+            f32 decoded[MOST_COLS];
+            weight_decode_row(&weight, row, decoded);
+            f64 expected = 0;
+            f64 bound = 0;
+            for (u32 col = 0; col < cols; col++) {
+                expected += (f64)decoded[col] * x[col];
+                bound += fabsf(decoded[col]) * sizes[col] * 0x1p-15;
+            }
+            cr_assert(__builtin_fabs(got[row] - expected) <= bound,
+                      "%u columns, row %u: %g, not %g", cols, row, got[row], expected);
+        }
     }
 }
 

@@ -79,6 +79,8 @@ def models(tmp_path_factory):
         config = recipes.make_config(model_type, shapes | {"num_hidden_layers": 4})
         write_checkpoint(folder, Recipe(config, storage), with_weights=False)
         flags[name] = [folder, "--seeded"]
+    for name in ("flash-next-mxfp8", "35b"):
+        flags[f"{name}, partly cached"] = [*flags[name], "--moe-cache-rate", 0.5]
     return flags
 
 

@@ -61,10 +61,28 @@ def test_prefill_and_decode_agree_with_transformers(name, device, checkpoint):
 
 
 @pytest.mark.parametrize("device", GPUS)
-@pytest.mark.parametrize("slots", [3, 0])
 @pytest.mark.parametrize("name", MIXTURES)
-def test_they_agree_with_few_experts_cached_or_none(name, slots, device, checkpoint):
-    assert not served_excesses(name, checkpoint(name), "--moe-cache-size", slots, device=device)
+def test_they_agree_when_misses_are_shared_by_cpu_and_gpu(name, device, checkpoint):
+    flags = ("--moe-cache-size", 20, "--moe-hybrid-max-fetch", 1)
+    assert not served_excesses(name, checkpoint(name), *flags, device=device)
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "offload --moe-cache-size 3",
+        "offload --moe-cache-size 0",
+        "cpu",
+        "hybrid --moe-cache-size 3 --threads 1",
+        "hybrid --moe-cache-size 20 --moe-hybrid-max-fetch 0 --threads 3",
+        "hybrid --moe-cache-size 0 --moe-hybrid-max-fetch 99",
+    ],
+)
+@pytest.mark.parametrize("name", ["flash-next-nvfp4", "qwen3.5-moe"])
+def test_they_agree_under_each_strategy(name, flags, device, checkpoint):
+    flags = ("--moe-strategy", *flags.split())
+    assert not served_excesses(name, checkpoint(name), *flags, device=device)
 
 
 @pytest.mark.parametrize("device", GPUS)

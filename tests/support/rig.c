@@ -497,7 +497,7 @@ static Rig *rig_open(Arena *arena, const RigCase *test, Backend *backend)
             cpu_executor_open(arena, shared_workers(arena), vector_best(), up->cols, up->rows,
                               rig->expert_layers->count, &err);
         cr_assert(executor != NULL, "%s", err.message);
-        rig->workload.misses = (MissPolicy){executor, true, test->fetch_count};
+        rig->workload.misses = (MissPolicy){true, executor, true, test->fetch_count};
     }
     u64 bytes;
     bool is_ready = backend->measure(backend, &rig->workload, &bytes, &err) &&
