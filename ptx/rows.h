@@ -9,3 +9,6 @@
 
 #define REPEAT_ARGS(X) \
     X(ptr, out) X(ptr, in) X(u32, out_stride) X(u32, in_stride) X(u32, width) X(u32, copies)
+
+#define PEAK_GROUP 128
+#define PEAKS_ARGS(X) X(ptr, rows) X(u32, stride) X(u32, width)

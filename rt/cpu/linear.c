@@ -123,3 +123,15 @@ void cpu_repeat(const RepeatOp *op, Job job)
     for (u32 row = 0; row < job.span.count; row++)
         reference_repeat(op, job_token(&job, row), job.shared);
 }
+
+Needs cpu_peaks_needs(const PeaksOp *op, u64 tokens)
+{
+    (void)op, (void)tokens;
+    return (Needs){0};
+}
+
+void cpu_peaks(const PeaksOp *op, Job job)
+{
+    for (u32 row = 0; row < job.span.count; row++)
+        reference_peaks(op, job_token(&job, row), job.shared);
+}

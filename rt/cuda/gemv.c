@@ -1,6 +1,7 @@
 #include "rt/cuda/gemv.h"
 
-#define WARPS_PER_SM 24 // Enough to keep memory busy, and leaves the next kernel room to start.
+#define THREAD_REGISTERS 80
+#define WARPS_PER_SM 24 // As many as fit its registers.
 #define MAX_SPLIT 16
 #define MAX_BLOCK_WARPS 12
 
@@ -31,10 +32,11 @@ Tiling gemv_tiling(const Lowering *lowering, u32 tiles, u32 steps, u32 units)
 {
     ASSERT(tiles > 0 && steps > 0);
     u32 one_batch_split = (u32)ceil_div(steps, TILE_MAX_BATCH);
-    u32 filling_split = MAX(lowering->sm_count * WARPS_PER_SM / tiles, 1);
+    // The SMs with the most tiles must hold them all at once, or the kernel takes two rounds.
+    u32 sm_tiles = (u32)ceil_div(tiles, lowering->sm_count);
+    u32 filling_split = MAX(WARPS_PER_SM / sm_tiles, 1);
     u32 split = MIN(MIN(one_batch_split, filling_split), MAX_SPLIT);
-    u32 block_tiles =
-        MIN((u32)ceil_div(tiles, lowering->sm_count), MAX(MAX_BLOCK_WARPS / split, 1));
+    u32 block_tiles = MIN(sm_tiles, MAX(MAX_BLOCK_WARPS / split, 1));
     return (Tiling){split, split * block_tiles, (u32)ceil_div(steps, split), units};
 }
 
@@ -61,7 +63,7 @@ void gemv_launch(Lowering *lowering, Launch launch, Tiling tiling, u32 format_se
         {"TRIPS", trips},
         {"BATCH", batches > 1 ? long_batch : tiling.steps},
         {"ONE_BATCH", batches == 1},
-        {"REGISTERS", 80},
+        {"REGISTERS", THREAD_REGISTERS},
     };
     u32 used = 0;
     while (launch.shape[used].name)

@@ -95,3 +95,4 @@ void cuda_attention(Lowering *lowering, const AttentionOp *op);
 void cuda_ngram(Lowering *lowering, const NgramOp *op);
 void cuda_dequantize(Lowering *lowering, const DequantizeOp *op);
 void cuda_repeat(Lowering *lowering, const RepeatOp *op);
+void cuda_peaks(Lowering *lowering, const PeaksOp *op);

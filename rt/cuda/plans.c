@@ -54,6 +54,9 @@ static void lower_op(Lowering *lowering, const Op *op)
     case OP_DEQUANTIZE:
         cuda_dequantize(lowering, &op->dequantize);
         break;
+    case OP_PEAKS:
+        cuda_peaks(lowering, &op->peaks);
+        break;
     case OP_REPEAT:
         cuda_repeat(lowering, &op->repeat);
         break;

@@ -1,4 +1,4 @@
-// The ops that only fill rows: decoding a table's, and repeating others.
+// The ops that only fill rows: decoding a table's, repeating others, and appending their peaks.
 #include "ptx/rows.h"
 
 #include "rt/cuda/lower.h"
@@ -10,6 +10,10 @@ typedef struct {
 typedef struct {
     REPEAT_ARGS(FIELD)
 } RepeatArgs;
+
+typedef struct {
+    PEAKS_ARGS(FIELD)
+} PeaksArgs;
 
 void cuda_dequantize(Lowering *lowering, const DequantizeOp *op)
 {
@@ -45,6 +49,18 @@ void cuda_repeat(Lowering *lowering, const RepeatOp *op)
     Launch launch = {
         .kernel = "repeat",
         .grid = {lowering->tokens, (u32)ceil_div(op->width, ROWS_THREADS)},
+        .block = {ROWS_THREADS},
+        LAUNCH_ARGS(args),
+    };
+    cuda_launch(lowering, &launch);
+}
+
+void cuda_peaks(Lowering *lowering, const PeaksOp *op)
+{
+    PeaksArgs args = {op->rows.at, op->rows.stride * sizeof(f32), op->width};
+    Launch launch = {
+        .kernel = "peaks",
+        .grid = {lowering->tokens, (u32)ceil_div(op->width, (u64)PEAK_GROUP * ROWS_THREADS / 32)},
         .block = {ROWS_THREADS},
         LAUNCH_ARGS(args),
     };

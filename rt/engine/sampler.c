@@ -9,6 +9,8 @@
 #define BLOCK_VALUES 512
 // Below this, dividing by the temperature could overflow, and changes nothing that greed would not.
 #define GREEDY_TEMPERATURE 1e-5f
+// Of a group whose largest logit a penalty may have changed.
+#define UNKNOWN_PEAK F32_INFINITY
 
 // A token that penalties apply to.
 typedef struct {
@@ -30,6 +32,7 @@ struct Sampler {
     Ranked *ranked;
     f32 *weights; // Relative to the likeliest token's.
     f32 *block_sums;
+    u32 *kept_groups;
 };
 
 Sampler *sampler_open(Arena *arena, u32 vocabulary)
@@ -42,6 +45,7 @@ Sampler *sampler_open(Arena *arena, u32 vocabulary)
     sampler->ranked = NEW(arena, Ranked, vocabulary);
     sampler->weights = NEW(arena, f32, vocabulary);
     sampler->block_sums = NEW(arena, f32, ceil_div(vocabulary, BLOCK_VALUES));
+    sampler->kept_groups = NEW(arena, u32, ceil_div(vocabulary, PEAK_GROUP));
     return sampler;
 }
 
@@ -87,6 +91,9 @@ static void apply_penalties(Sampler *sampler, f32 *logits)
             logit -=
                 sampling->presence_penalty + (f64)sampling->frequency_penalty * seen->generated;
         logits[seen->id] = (f32)MIN(MAX(logit, -FLT_MAX), FLT_MAX);
+        f32 *peak = &logits[sampler->vocabulary + seen->id / PEAK_GROUP];
+        if (seen->logit == *peak || logits[seen->id] > *peak)
+            *peak = UNKNOWN_PEAK;
     }
 }
 
@@ -99,6 +106,38 @@ static bool rank(Sampler *sampler, const f32 *logits, u32 count, u32 wanted, Err
     return fail(err, ERR_CHECKPOINT,
                 "the model's logits are NaN or infinite; the checkpoint may be damaged, so "
                 "download it again");
+}
+
+// The largest logits lie in the groups with the largest peaks. Reading those alone matters, because
+// logits that have just come from the GPU are in no cache.
+static bool rank_by_peaks(Sampler *sampler, const f32 *logits, u32 count, u32 wanted, Error *err)
+{
+    const f32 *peaks = logits + sampler->vocabulary;
+    u32 whole_groups = count / PEAK_GROUP;
+    u32 needed = wanted;
+    for (u32 group = 0; group < whole_groups; group++)
+        needed += peaks[group] == UNKNOWN_PEAK;
+    if (needed >= whole_groups ||
+        !find_largest(sampler->kernels, sampler->ranked, needed, peaks, whole_groups))
+        return rank(sampler, logits, count, wanted, err);
+
+    f32 least = sampler->ranked[needed - 1].value;
+    u32 kept = 0;
+    for (u32 first = 0; first < count; first += PEAK_GROUP) {
+        u32 group = first / PEAK_GROUP;
+        if (group < whole_groups && peaks[group] < least)
+            continue;
+        u32 length = MIN(PEAK_GROUP, count - first);
+        sampler->kept_groups[kept / PEAK_GROUP] = group;
+        memcpy(sampler->weights + kept, logits + first, length * sizeof(f32));
+        kept += length;
+    }
+    if (!rank(sampler, sampler->weights, kept, wanted, err))
+        return false;
+    for (Ranked *ranked = sampler->ranked; ranked < sampler->ranked + wanted; ranked++)
+        ranked->index = sampler->kept_groups[ranked->index / PEAK_GROUP] * PEAK_GROUP +
+                        ranked->index % PEAK_GROUP;
+    return true;
 }
 
 // Fills sampler->weights and the sums of its blocks, and returns their total.
@@ -177,7 +216,7 @@ static bool choose(Sampler *sampler, const f32 *logits, u32 *token, Error *err)
     u32 count = sampler->id_limit;
     u32 top_k = sampler->sampling.temperature < GREEDY_TEMPERATURE ? 1 : sampler->sampling.top_k;
     bool has_top_k = top_k > 0 && top_k < count;
-    if (!rank(sampler, logits, count, has_top_k ? top_k : 1, err))
+    if (!rank_by_peaks(sampler, logits, count, has_top_k ? top_k : 1, err))
         return false;
 
     const Ranked *ranked = sampler->ranked;

@@ -145,7 +145,8 @@ static bool download_logits(const Stepper *stepper, PassKind kind, u32 tokens, R
 {
     Backend *backend = stepper->backend;
     Rows from = stepper->passes->passes[kind].logits;
-    u64 values = (u64)(tokens - 1) * from.stride + stepper->model->config->vocabulary;
+    u64 values =
+        (u64)(tokens - 1) * from.stride + width_with_peaks(stepper->model->config->vocabulary);
     backend->download(backend, stepper->logits, from.at, values * sizeof(f32));
     *logits = (Rows){stepper->logits, from.stride};
     return backend->finish(backend, err);

@@ -120,7 +120,9 @@ Pass model_build(Arena *arena, const Model *model, Layout *layout, PassShape sha
         add_layer(&builder, &model->layers[i]);
     if (shape.has_logits) {
         Input in = model->architecture->connect(&builder, &model->to_logits).in;
-        pass.logits = builder_project(&builder, in, &model->logits, 1);
+        pass.logits = builder_rows(&builder, width_with_peaks(model->logits.rows));
+        builder_project_out(&builder, in, &model->logits, (Output){OUTPUT_STORE, pass.logits});
+        builder_add(&builder, (Op){OP_PEAKS, .peaks = {pass.logits, model->logits.rows}});
     }
     return pass;
 }

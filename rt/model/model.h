@@ -122,8 +122,8 @@ typedef struct {
 // A plan, and where its data lies.
 typedef struct {
     Plan plan;
-    Rows residual; // Of the same stride in every pass.
-    Rows logits;
+    Rows residual;     // Of the same stride in every pass.
+    Rows logits;       // Followed by their peaks.
     Section *sections; // Consecutive, and in the order of SectionIndex.
     u32 section_count;
 } Pass;

@@ -1,6 +1,7 @@
 // rt/op/op.h: the operations that a model is made of. Every pointer is to backend memory, unless
 // it says otherwise. Norm weights are plain multipliers: the loader has added any 1.
 #pragma once
+#include "ptx/rows.h"
 #include "rt/base/minifloat.h"
 #include "rt/op/weight.h"
 
@@ -196,6 +197,18 @@ typedef struct {
     Rows out;
 } RepeatOp;
 
+// After the `width` values of each row, writes the largest of each PEAK_GROUP of them, or NaN if
+// one is. The host can then find the best logits without reading the rest.
+typedef struct {
+    Rows rows;
+    u32 width;
+} PeaksOp;
+
+static inline u32 width_with_peaks(u32 width)
+{
+    return width + (u32)ceil_div(width, PEAK_GROUP);
+}
+
 // Kind, argument type, and the name in Op and in each backend's functions.
 #define OPS(X)                                 \
     X(OP_LINEAR, LinearOp, linear)             \
@@ -206,7 +219,8 @@ typedef struct {
     X(OP_HYPER_READ, HyperReadOp, hyper_read)  \
     X(OP_NGRAM, NgramOp, ngram)                \
     X(OP_DEQUANTIZE, DequantizeOp, dequantize) \
-    X(OP_REPEAT, RepeatOp, repeat)
+    X(OP_REPEAT, RepeatOp, repeat)             \
+    X(OP_PEAKS, PeaksOp, peaks)
 
 #define OP_KIND(kind, Type, name) kind,
 #define OP_MEMBER(kind, Type, name) Type name;

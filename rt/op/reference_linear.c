@@ -169,3 +169,15 @@ void reference_repeat(const RepeatOp *op, TokenPlace token, Arena scratch)
         memcpy(rows_at(op->out, token.row) + copy * op->width, rows_at(op->in, token.row),
                op->width * sizeof(f32));
 }
+
+void reference_peaks(const PeaksOp *op, TokenPlace token, Arena scratch)
+{
+    (void)scratch;
+    f32 *row = rows_at(op->rows, token.row);
+    for (u32 first = 0; first < op->width; first += PEAK_GROUP) {
+        f32 peak = -F32_INFINITY;
+        for (u32 i = first; i < MIN(first + PEAK_GROUP, op->width); i++)
+            peak = row[i] > peak || __builtin_isnan(row[i]) ? row[i] : peak;
+        row[op->width + first / PEAK_GROUP] = peak;
+    }
+}

@@ -3,6 +3,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
+#include "rt/op/reference.h"
 #include "tests/support/folder.h"
 
 #define VOCABULARY 1103
@@ -15,7 +16,7 @@ static const u32 ids[LIKELY] = {700, 3, 1099, 512, 511};
 static const f64 chances[LIKELY] = {0.4, 0.3, 0.15, 0.1, 0.05};
 
 static Sampler *sampler;
-static f32 logits[VOCABULARY];
+static f32 logits[VOCABULARY + VOCABULARY / PEAK_GROUP + 1];
 static Error err;
 
 static void set_up(void)
@@ -35,10 +36,16 @@ static void begin(Sampling sampling, Prompt prompt)
     sampler_begin(sampler, &(Generation){prompt, sampling, ID_LIMIT, .top_logprobs = 3});
 }
 
+static bool try_pick(u32 *token)
+{
+    reference_peaks(&(PeaksOp){{logits}, VOCABULARY}, (TokenPlace){0}, (Arena){0});
+    return sampler_pick(sampler, logits, token, &err);
+}
+
 static u32 pick(void)
 {
     u32 token;
-    cr_assert(sampler_pick(sampler, logits, &token, &err), "%s", err.message);
+    cr_assert(try_pick(&token), "%s", err.message);
     return token;
 }
 
@@ -172,8 +179,21 @@ Test(sampler, refuses_logits_that_are_not_numbers)
         logits[600] = faults[i % 2];
         begin(samplings[i / 2], (Prompt){0});
         u32 token;
-        cr_expect_not(sampler_pick(sampler, logits, &token, &err));
+        cr_expect_not(try_pick(&token));
         cr_expect_not(sampler_describe(sampler, logits, &(TokenEvent){0}, &err));
         expect_message(err, "NaN or infinite");
     }
+}
+
+// A heavy presence penalty makes greed visit the tokens from the likeliest down, and changes the
+// peak of a group at every step.
+Test(sampler, finds_the_best_token_after_penalties_have_changed_the_peaks)
+{
+    const u32 stride = 367; // Coprime with ID_LIMIT.
+    for (u32 place = 0; place < ID_LIMIT; place++)
+        logits[(place * stride + 1090) % ID_LIMIT] = -(f32)place;
+    logits[ID_LIMIT] = 5;
+    begin((Sampling){.top_p = 1, .presence_penalty = 5000}, (Prompt){0});
+    for (u32 place = 0; place < 40; place++)
+        cr_assert_eq(pick(), (place * stride + 1090) % ID_LIMIT, "at place %u", place);
 }

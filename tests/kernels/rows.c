@@ -49,6 +49,13 @@ static void build_repeat(Rig *rig, const void *shape)
     rig_add_op(rig, (Op){OP_REPEAT, .repeat = op});
 }
 
+static void build_peaks(Rig *rig, const void *shape)
+{
+    (void)shape;
+    u32 width = 9 * PEAK_GROUP + 37;
+    rig_add_op(rig, (Op){OP_PEAKS, .peaks = {rig_residual(rig, width_with_peaks(width)), width}});
+}
+
 static void check(const char *name, void (*build)(Rig *, const void *))
 {
     // sm_80 has the portable conversions.
@@ -70,4 +77,9 @@ Test(cuda_rows, dequantizes_extreme_codes_and_scales)
 Test(cuda_rows, repeats)
 {
     check("repeat", build_repeat);
+}
+
+Test(cuda_rows, appends_the_peak_of_each_group)
+{
+    check("peaks", build_peaks);
 }
