@@ -125,6 +125,7 @@ unscaled_:                                                                   \
     add.u32       selector_, selector_, 0x4440;    \
     mov.u32       row_, 0;                         \
 next_row_:                                         \
+    .pragma "nounroll";                            \
     ld.shared.b32 gain_, [at_ + 8];                \
     SKIP_UNLESS($KV_BITS == 4, gained_)            \
     mul.f32       gain_, gain_, NVFP4_SHORTFALL;   \

@@ -56,8 +56,9 @@ def test_the_fp8_variables_serve_a_packed_folder_and_an_ftw(checkpoint, tmp_path
     source = checkpoint("flash-next-nvfp4")  # Its dense layers are BF16.
     packed = pack(source, tmp_path / "packed", env=FP8_VARIABLES)
     ftw = write_ftw(source, tmp_path / "ftw", Variety(global_dtype="F32"))
-    quantised = log_probabilities(source, "--dense", "fp8", "--lm-head", "fp8")
-    assert log_probabilities(packed) == log_probabilities(source) != quantised
+    cache = ("--kv-cache-dtype", "nvfp4")  # As in FP8_LINE.
+    quantised = log_probabilities(source, "--dense", "fp8", "--lm-head", "fp8", *cache)
+    assert log_probabilities(packed, *cache) == log_probabilities(source, *cache) != quantised
     for folder in (packed, ftw):
         assert log_probabilities(folder, *FP8_LINE.split(), env=FP8_VARIABLES) == quantised
         with serve(folder, *FP8_LINE.split(), device="sim", env=FP8_VARIABLES) as server:
