@@ -12,12 +12,17 @@ typedef struct Tokenizer Tokenizer; // Never changes after parsing, so threads m
 typedef struct {
     bool add_special;   // Apply the post-processor, which may put a BOS token first.
     bool parse_special; // Recognise special tokens in the text; other added tokens always are.
+    bool has_quotes;    // Parts of the text come from tokenizer_quote.
 } EncodeOptions;
 
 // Refuses, by name, any component that would make the result differ from `tokenizers`.
 MUST_USE Tokenizer *tokenizer_parse(Arena *keep, Arena scratch, Str tokenizer_json, Error *err);
 MUST_USE bool tokenizer_encode(Arena *keep, Arena scratch, const Tokenizer *tokenizer, Str text,
                                EncodeOptions options, Tokens *out, Error *err);
+// Marks the special tokens in `text`, so that wherever it is pasted they encode as plain text.
+// `out` is `text` itself when nothing needs a mark.
+MUST_USE bool tokenizer_quote(Arena *keep, const Tokenizer *tokenizer, Str text, Str *out,
+                              Error *err);
 
 // One more than the highest id.
 u32 tokenizer_id_limit(const Tokenizer *tokenizer);

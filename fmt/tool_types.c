@@ -22,15 +22,25 @@ static u32 item_count(const Json *list)
     return list && list->kind == JSON_ARRAY ? list->count : 0;
 }
 
-const Json *tool_parameters(const Json *tools, Str name)
+Str tool_name(const Json *tool)
+{
+    const Json *name = json_get(json_get(tool, "function"), "name");
+    return name && name->kind == JSON_STRING ? name->text : S("");
+}
+
+i64 tool_index(const Json *tools, Str name)
 {
     for (u32 i = 0; i < item_count(tools); i++) {
-        const Json *function = json_get(&tools->items[i], "function");
-        const Json *declared = json_get(function, "name");
-        if (declared && declared->kind == JSON_STRING && str_equal(declared->text, name))
-            return json_get(function, "parameters");
+        if (str_equal(tool_name(&tools->items[i]), name))
+            return i;
     }
-    return NULL;
+    return -1;
+}
+
+const Json *tool_parameters(const Json *tools, Str name)
+{
+    i64 index = tool_index(tools, name);
+    return index < 0 ? NULL : json_get(json_get(&tools->items[index], "function"), "parameters");
 }
 
 // Follows a reference such as "#/$defs/Point".

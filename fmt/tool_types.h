@@ -11,7 +11,11 @@ enum {
     TYPE_OBJECT = 1 << JSON_OBJECT,
 };
 
-// The schema of the named function's parameters in OpenAI's list of tools, or NULL.
+// Of an item in OpenAI's list of tools; empty if it has none.
+Str tool_name(const Json *tool);
+// Where the named function is in that list, or -1.
+i64 tool_index(const Json *tools, Str name);
+// The schema of its parameters, or NULL.
 const Json *tool_parameters(const Json *tools, Str name);
 // The set of types that `parameters` allows under `key`; TYPE_STRING when it says nothing.
 u32 tool_argument_types(const Json *parameters, Str key);

@@ -80,13 +80,23 @@ bool socket_listen_unix(const char *path, Listener *out, Error *err)
     return true;
 }
 
-static u16 bound_port(int descriptor)
+static Listener describe_tcp(int descriptor)
 {
-    // The port lies at the same offset in an IPv4 address.
-    struct sockaddr_in6 address = {0};
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address = {.v6 = {0}};
     socklen_t bytes = sizeof address;
-    getsockname(descriptor, (struct sockaddr *)&address, &bytes);
-    return ntohs(address.sin6_port);
+    getsockname(descriptor, &address.any, &bytes);
+    bool is_v4 = address.any.sa_family == AF_INET;
+    return (Listener){
+        .descriptor = descriptor,
+        .port = ntohs(is_v4 ? address.v4.sin_port : address.v6.sin6_port),
+        .is_loopback = is_v4
+                           ? ntohl(address.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+                           : IN6_IS_ADDR_LOOPBACK(&address.v6.sin6_addr),
+    };
 }
 
 bool socket_listen_tcp(const char *host, u16 port, Listener *out, Error *err)
@@ -112,7 +122,7 @@ bool socket_listen_tcp(const char *host, u16 port, Listener *out, Error *err)
         return fail(err, ERR_SYSTEM, "cannot listen on %s port %u: %s; choose another %s", host,
                     port, strerror(cause),
                     cause == EADDRINUSE || cause == EACCES ? "--port" : "--host");
-    *out = (Listener){.descriptor = descriptor, .port = bound_port(descriptor)};
+    *out = describe_tcp(descriptor);
     return true;
 }
 

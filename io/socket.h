@@ -7,6 +7,7 @@ typedef struct {
     const char *path; // Of a Unix socket; NULL for TCP.
     u64 inode;        // Of that file, so that a successor's is never removed.
     u16 port;         // The one that TCP really got.
+    bool is_loopback; // TCP that only this machine can reach.
 } Listener;
 
 // Only the owner may connect. A socket file that nobody listens on is replaced; a live one or any

@@ -5,12 +5,16 @@
 // Symbols and ids are counted in 32 bits, after NFC has perhaps tripled the text.
 #define TEXT_MAX_BYTES GIB
 #define MATCHER_BYTES (128 * KIB) // PCRE2's interpreter starts with 20 KiB of frames.
+// U+FDD0, a noncharacter. It breaks a quoted token's spelling, and is dropped once added tokens
+// have been cut out. Two stand for one of the text's own.
+#define QUOTE_MARK "\xEF\xB7\x90"
 
 typedef struct {
     Arena *ids; // Holds nothing else, so the ids are contiguous.
     const Tokenizer *tokenizer;
     Matcher *matcher;
     bool parses_special;
+    bool has_quotes;
     Error *err;
 } Encoder;
 
@@ -91,8 +95,57 @@ static bool cut_out_added(Encoder *encoder, Arena scratch, const AddedTokens *ad
     return done == text.length || encode_rest(encoder, scratch, str_slice(text, done, text.length));
 }
 
+static bool starts_with_special(const AddedTokens *added, Str text)
+{
+    u64 length;
+    const AddedToken *token =
+        added->first_bytes[(u8)text.at[0]] ? added_match(added, text, &length) : NULL;
+    return token && token->is_special;
+}
+
+bool tokenizer_quote(Arena *keep, const Tokenizer *tokenizer, Str text, Str *out, Error *err)
+{
+    Text quoted = {.arena = keep};
+    u64 done = 0;
+    for (u64 at = 0; at < text.length;) {
+        Str rest = str_slice(text, at, text.length);
+        utf8_next(text, &at);
+        if (starts_with_special(&tokenizer->added_raw, rest) ||
+            starts_with_special(&tokenizer->added_normalized, rest) ||
+            (rest.at[0] == QUOTE_MARK[0] && str_starts_with(rest, S(QUOTE_MARK)))) {
+            text_append(&quoted, str_slice(text, done, at));
+            text_append(&quoted, S(QUOTE_MARK));
+            done = at;
+        }
+    }
+    *out = text;
+    if (done == 0)
+        return true;
+    text_append(&quoted, str_slice(text, done, text.length));
+    return text_finish(&quoted, out, err);
+}
+
+static bool drop_quote_marks(Arena *keep, Str *text, Error *err)
+{
+    Str mark = S(QUOTE_MARK);
+    Text plain = {.arena = keep};
+    u64 done = 0;
+    for (i64 found; (found = str_find(*text, mark, done)) >= 0;) {
+        u64 after = (u64)found + mark.length;
+        bool is_doubled = str_starts_with(str_slice(*text, after, text->length), mark);
+        text_append(&plain, str_slice(*text, done, is_doubled ? after : (u64)found));
+        done = is_doubled ? after + mark.length : after;
+    }
+    if (done == 0)
+        return true;
+    text_append(&plain, str_slice(*text, done, text->length));
+    return text_finish(&plain, text, err);
+}
+
 static bool encode_plain(Encoder *encoder, Arena scratch, Str text)
 {
+    if (encoder->has_quotes && !drop_quote_marks(&scratch, &text, encoder->err))
+        return false;
     return encode_piece(encoder, scratch, text, 0);
 }
 
@@ -119,6 +172,7 @@ bool tokenizer_encode(Arena *keep, Arena scratch, const Tokenizer *tokenizer, St
                        .tokenizer = tokenizer,
                        .matcher = regex_matcher(&matcher_arena, text.length, err),
                        .parses_special = options.parse_special,
+                       .has_quotes = options.has_quotes,
                        .err = err};
     u32 *first = TRY_NEW(keep, u32, 0, err);
     Tokens before = options.add_special ? tokenizer->before : (Tokens){0};

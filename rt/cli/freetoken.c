@@ -7,7 +7,6 @@
 #define NO_DRAFTING "there is no drafting yet"
 #define OWN_PARSERS "reasoning and tool calls are parsed as the chat template writes them"
 #define NO_REUSE "there is no prefix cache yet"
-#define NO_KEY "nibble cannot check a key yet; use --socket, or a proxy that checks it"
 
 const IdleFlag idle_flags[] = {
     {"--max-running-requests", "N", "requests queue, and run one at a time", "1"},
@@ -30,15 +29,13 @@ const IdleFlag idle_flags[] = {
     {"--enable-special-token-ckpt", NULL, NO_REUSE},
     {"--tool-call-parser", "NAME", OWN_PARSERS, "auto"},
     {"--reasoning-parser", "NAME", OWN_PARSERS, "auto"},
-    {"--anthropic-inline-system", "MODE", "there are no Anthropic routes yet"},
+    {"--anthropic-inline-system", "MODE", "late system messages always stay in place"},
     {"--enable-timings-report", NULL, "speeds are in the log"},
     {"--decode-log-interval", "N", "the log has one line for each request"},
     {"--enable-cache-report"},
     {"--reproducible-seeds"},
     {"--text-model-only"},
 
-    {"--api-key", "KEY", NO_KEY, .is_refused = true},
-    {"--cors-origins", "LIST", "nibble sends no CORS headers yet; use a proxy", .is_refused = true},
     {"--hf-overrides", "JSON", "edit a copy of config.json instead", .is_refused = true},
     {"--reasoning-budget", "N", "limit answers with --max-output-tokens", .is_refused = true},
     {"--sampling-defaults", "SOURCE", "they come from generation_config.json; edit a copy of it",
@@ -48,7 +45,6 @@ const IdleFlag idle_flags[] = {
 };
 
 static const IdleFlag idle_variables[] = {
-    {"FREETOKEN_API_KEY", .reason = NO_KEY ", and unset the variable", .is_refused = true},
     {"FREETOKEN_HOST", .reason = "it is where clients connect; a server takes --host and --port"},
     {"FREETOKEN_API_LOG_DIR", .reason = "requests' text is never logged"},
     {"FREETOKEN_MAMBA_SSM_DTYPE", .reason = "the recurrent state is always float32"},

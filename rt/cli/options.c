@@ -3,7 +3,8 @@
 #include "rt/serve/fields.h"
 
 const Command commands[COMMAND_COUNT] = {
-    [COMMAND_SERVE] = {"serve", NULL, "Answer OpenAI clients over a Unix socket or TCP",
+    [COMMAND_SERVE] = {"serve", NULL,
+                       "Answer OpenAI and Anthropic clients over a Unix socket or TCP",
                        "  nibble serve --model nvidia/Qwen3.6-35B-A3B-NVFP4\n"
                        "  nibble serve --model DIR --socket /tmp/nibble.sock --vram 24G\n"},
     [COMMAND_RUN] = {"run", "[PROMPT]",
@@ -49,6 +50,12 @@ const Option options[OPTION_COUNT] = {
                                   "The id in /v1/models (default: the last part of --model)"},
     [OPTION_MAX_OUTPUT_TOKENS] = {"--max-output-tokens", SERVE, VALUE_INTEGER, "N",
                                   "The limit for requests that name none", "32768", 1, MOST_TOKENS},
+    [OPTION_API_KEY] = {"--api-key", SERVE, VALUE_TEXT, "KEY",
+                        "A key that clients must send (default: FREETOKEN_API_KEY)"},
+    [OPTION_CORS_ORIGINS] = {"--cors-origins", SERVE, VALUE_TEXT, "LIST",
+                             "Origins of web pages that may call, parted by commas; or *"},
+    [OPTION_PARSE_SPECIAL] = {"--parse-special", SERVE | RUN, VALUE_NONE, "",
+                              "Read special tokens in messages, as transformers does"},
 
     [OPTION_SYSTEM] = {"--system", RUN, VALUE_TEXT, "TEXT", "A system message"},
     [OPTION_RAW] = {"--raw", RUN, VALUE_NONE, "", "Continue the prompt, without the chat template"},

@@ -166,6 +166,7 @@ bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *
     Service service = {
         .name = settings[OPTION_MODEL].text,
         .max_output_tokens = (u32)settings[OPTION_MAX_TOKENS].integer,
+        .parses_quoted_tokens = settings[OPTION_PARSE_SPECIAL].given,
     };
     Str text;
     const char *folder;

@@ -1,3 +1,4 @@
+#include "rt/base/os.h"
 #include "rt/cli/commands.h"
 #include "rt/cli/freetoken.h"
 #include "rt/serve/generate.h"
@@ -19,6 +20,21 @@ static void report_to_server(void *server, const char *phase, u64 done_bytes, u6
     server_report_progress(server, phase, done_bytes, total_bytes);
 }
 
+static bool read_access(Arena *keep, const Setting *settings, Access *access, Error *err)
+{
+    const char *variable = "FREETOKEN_API_KEY";
+    const char *from_environment = os_environment(variable);
+    const Setting *key = &settings[OPTION_API_KEY];
+    const Setting *origins = &settings[OPTION_CORS_ORIGINS];
+    access->host = str_from_c(settings[OPTION_HOST].text);
+    if (origins->given && !access_set_origins(keep, access, str_from_c(origins->text), err))
+        return false;
+    if (key->given)
+        return access_set_key(access, str_from_c(key->text), options[OPTION_API_KEY].name, err);
+    return !from_environment || !from_environment[0] ||
+           access_set_key(access, str_from_c(from_environment), variable, err);
+}
+
 bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err)
 {
     const Setting *settings = arguments->settings;
@@ -27,6 +43,7 @@ bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error
     Service service = {
         .name = name ? name : last_part(keep, model),
         .max_output_tokens = (u32)settings[OPTION_MAX_OUTPUT_TOKENS].integer,
+        .parses_quoted_tokens = settings[OPTION_PARSE_SPECIAL].given,
     };
     if (!idle_variables_answer(err))
         return false;
@@ -42,7 +59,8 @@ bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error
         .model_name = service.name,
     };
     const char *folder;
-    if (!loader_find_folder(keep, model, &folder, err))
+    if (!read_access(keep, settings, &server_options.access, err) ||
+        !loader_find_folder(keep, model, &folder, err))
         return false;
     Server *server = server_start(keep, &server_options, err);
     if (!server)

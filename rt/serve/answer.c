@@ -20,9 +20,56 @@ static void decode(Decoder *decoder, Str bytes, bool is_last)
         utf8_count(str_slice(text_view(&decoder->text), before, decoder->text.length));
 }
 
+static const Text *text_under(const Answer *answer, const Block *block)
+{
+    if (block->kind == EVENT_CALL)
+        return &block->call->arguments;
+    return block->kind == EVENT_REASONING ? &answer->reasoning : &answer->content;
+}
+
+Str block_text(const Answer *answer, const Block *block)
+{
+    return str_slice(text_view(text_under(answer, block)), block->begin, block->end);
+}
+
+// The event's text is in the answer already. False when memory has run out.
+static bool place_in_block(Answer *answer, Event *event)
+{
+    Block *last = answer->last_block;
+    if (event->kind == EVENT_CHOICE_END) {
+        event->closed = last;
+        return true;
+    }
+    if (last && event->kind != EVENT_CALL &&
+        (event->kind == last->kind || event->kind == EVENT_ARGUMENTS)) {
+        last->end += event->text.length;
+        return true;
+    }
+    Error full;
+    Block *block = TRY_NEW(answer->arena, Block, 1, &full);
+    if (!block)
+        return false;
+    *block = (Block){.kind = event->kind, .index = last ? last->index + 1 : 0};
+    if (event->kind == EVENT_CALL) {
+        block->call = answer->last_call;
+    } else {
+        block->end = text_under(answer, block)->length;
+        block->begin = block->end - event->text.length;
+    }
+    *(last ? &last->next : &answer->blocks) = block;
+    answer->last_block = block;
+    event->closed = last;
+    event->opened = block;
+    return true;
+}
+
 static void send(Answer *answer, EventKind kind, Str text)
 {
     Event event = {.kind = kind, .text = text, .answer = answer};
+    if (answer->out_of_memory || !place_in_block(answer, &event)) {
+        answer->out_of_memory = true;
+        return;
+    }
     if (answer->tokens) {
         event.tokens = answer->tokens + answer->tokens_carried;
         event.token_count = answer->token_count - answer->tokens_carried;
@@ -69,6 +116,7 @@ static void on_piece(void *context, CallPiece piece, Str text)
     if (piece == PIECE_CALL_ARGUMENTS)
         add_text(answer, EVENT_ARGUMENTS, &answer->last_call->arguments, text);
     if (piece == PIECE_CALL_END) {
+        answer->last_call->is_finished = true;
         answer->finished_calls++;
         if (answer->request->single_call) {
             answer->finish = FINISH_TOOL_CALLS;
@@ -161,7 +209,8 @@ static Str release(Answer *answer, bool is_last)
             end = found_end;
             answer->stop = stop;
         }
-        held = MAX(held, is_last ? 0 : str_partial_match(text, stop));
+        Str unsearched = str_slice(text, answer->stop_searched, text.length);
+        held = MAX(held, is_last ? 0 : str_partial_match(unsearched, stop));
     }
     if (end != UINT64_MAX) {
         answer->finish = FINISH_STOP_STRING;
@@ -209,6 +258,11 @@ static void leave_prompt(Answer *answer)
         Str text = spell_prompt(answer, &scratch);
         answer->echoed_characters = utf8_count(text);
         add_text(answer, EVENT_CONTENT, &answer->content, text);
+    }
+    // The model goes on from a forced opening as from its own, but no stop string ends it.
+    if (request->opening.length > 0) {
+        decode(&answer->decoder, request->opening, false);
+        answer->stop_searched = answer->decoder.text.length;
     }
     answer->phase = PHASE_CONTENT;
     if (request->is_chat)
@@ -291,7 +345,18 @@ bool answer_add_token(Answer *answer, const TokenEvent *token)
         answer->finish = FINISH_END_TOKEN;
         return false;
     }
-    return answer_add_bytes(answer, shown_bytes(request, id));
+    Str bytes = shown_bytes(request, id);
+    if (str_equal(bytes, S(TOOL_CALL_OPEN)) || str_equal(bytes, S(TOOL_CALL_CLOSE)))
+        answer->has_open_call_tag = str_equal(bytes, S(TOOL_CALL_OPEN));
+    return answer_add_bytes(answer, bytes);
+}
+
+bool answer_is_over_budget(const Answer *answer)
+{
+    u32 budget = answer->request->reasoning_budget;
+    bool is_reasoning = answer->phase == PHASE_BEFORE_REASONING || answer->phase == PHASE_REASONING;
+    return budget > 0 && is_reasoning && answer->reasoning_tokens >= budget &&
+           !answer->has_open_call_tag && answer->decoder.used == answer->decoder.bytes.length;
 }
 
 static void note_open_call(void *context, CallPiece piece, Str text)
@@ -321,7 +386,7 @@ bool answer_end(Answer *answer, Error *err)
     if (answer->finish == FINISH_END_TOKEN) {
         if (answer->phase == PHASE_REASONING && answer->request->tools)
             take_calls_from_reasoning(answer);
-        if (answer->last_call && answer->finished_calls == answer->last_call->index + 1)
+        if (answer->last_call && answer->last_call->is_finished)
             answer->finish = FINISH_TOOL_CALLS;
     }
     if (answer->out_of_memory)

@@ -23,6 +23,7 @@ struct ToolCall {
     Str name;
     Text arguments; // JSON.
     u32 index;
+    bool is_finished;
     ToolCall *next;
 };
 
@@ -48,10 +49,23 @@ typedef enum {
     EVENT_END,
 } EventKind;
 
+// A stretch of reasoning or of content, or one call.
+typedef struct Block Block;
+struct Block {
+    EventKind kind; // EVENT_REASONING, EVENT_CONTENT or EVENT_CALL.
+    u32 index;
+    const ToolCall *call;
+    u64 begin; // In the answer's reasoning or content, or the call's arguments.
+    u64 end;
+    Block *next;
+};
+
 typedef struct {
     EventKind kind;
     Str text;
-    const Answer *answer;      // So far. NULL at EVENT_BEGIN and EVENT_END.
+    const Answer *answer;      // So far; at EVENT_END, the last one. NULL at EVENT_BEGIN.
+    const Block *closed;       // The block that ends before this event, or NULL.
+    const Block *opened;       // The one that begins with it, or NULL.
     const ScoredToken *tokens; // Those that no earlier event carried, if logprobs were asked for.
     u32 token_count;
     const Usage *usage; // At EVENT_END.
@@ -76,6 +90,8 @@ struct Answer {
     Text content; // After any echo.
     ToolCall *calls;
     ToolCall *last_call;
+    Block *blocks; // All of the above, in the order in which it came.
+    Block *last_block;
     ScoredToken *tokens;
     u32 token_count;
     u32 reasoning_tokens;
@@ -102,6 +118,7 @@ struct Answer {
     u32 tokens_carried;
     CallParser call_parser;
     u32 finished_calls;
+    bool has_open_call_tag;
     bool ended;
     bool out_of_memory;
 };
@@ -113,5 +130,9 @@ MUST_USE bool answer_begin(Answer *answer, Arena *arena, Arena scratch, const Re
 bool answer_add_token(Answer *answer, const TokenEvent *token);
 // The text of the tokens goes through this. It may be cut anywhere, even inside a character.
 bool answer_add_bytes(Answer *answer, Str bytes);
+// Whether the reasoning has used its budget, and is at a point where it can be closed.
+bool answer_is_over_budget(const Answer *answer);
 // Releases what was held back, and sends EVENT_CHOICE_END.
 MUST_USE bool answer_end(Answer *answer, Error *err);
+
+Str block_text(const Answer *answer, const Block *block);

@@ -15,10 +15,11 @@
 #define KEEP_ALIVE_S 5
 #define DRAIN_TIMEOUT_S 5
 
-void connection_init(Connection *connection, ExchangePool *pool, Arena *arena)
+void connection_init(Connection *connection, ExchangePool *pool, const Access *access, Arena *arena)
 {
     *connection = (Connection){
         .pool = pool,
+        .access = access,
         .reader = http_reader_new(arena),
         .input_buffer = (char *)arena_split(arena, INPUT_BYTES).next,
         .frame_memory = arena_split(arena, FRAME_BYTES),
@@ -37,6 +38,7 @@ static void await_request(Connection *connection)
     connection->state = CONNECTION_IDLE;
     connection->deadline_ns = NO_DEADLINE;
     connection->since_ns = os_monotonic_ns();
+    connection->has_head = false;
     connection->route = NULL;
     connection->body_bytes = 0;
     connection->sent_bytes = 0;
@@ -44,8 +46,9 @@ static void await_request(Connection *connection)
     connection->will_close = false;
 }
 
-void connection_open(Connection *connection, int descriptor)
+void connection_open(Connection *connection, int descriptor, bool is_loopback)
 {
+    connection->is_loopback = is_loopback;
     connection->descriptor = descriptor;
     connection->watch = WATCH_READ;
     connection->input = S("");
@@ -93,6 +96,10 @@ static void write_head(Connection *connection, Text *out, u32 status)
     connection->will_close |= !head->keep_alive || connection->pool->status.stopping;
     http_write_status(out, status);
     text_format(out, "Connection: %s\r\n", connection->will_close ? "close" : "keep-alive");
+    if (connection->has_head)
+        access_write_headers(out, connection->access, connection->reader);
+    if (status == 401)
+        text_append(out, S("WWW-Authenticate: Bearer\r\n"));
     if (status == 405 && connection->route)
         text_format(out, "Allow: %s\r\n", connection->route->method);
     if (status == 503)
@@ -178,7 +185,7 @@ static void send_refusal(Connection *connection, const Refusal *refusal)
     const Dialect *dialect = connection->route ? connection->route->dialect : &openai_dialect;
     Arena frame = connection->frame_memory;
     Text body = {.arena = &frame};
-    dialect->write_error(&body, refusal, false);
+    dialect->write_error(&body, refusal, NULL);
     answer_here(connection, &frame, refusal->status, &body);
 }
 
@@ -189,9 +196,15 @@ static bool check_route(const Connection *connection, Refusal *refusal)
     const Route *route = connection->route;
     const ServerStatus *status = &connection->pool->status;
     const char *method = http_head(connection->reader)->method;
+    if (!access_check_page(connection->access, connection->reader, connection->is_loopback,
+                           refusal) ||
+        (!(route && route->is_probe) &&
+         !access_check_key(connection->access, connection->reader, refusal)))
+        return false;
     if (!route)
         return refuse(refusal, 404,
-                      "there is no route %.*s; OpenAI clients need a base URL that ends in /v1",
+                      "there is no route %.*s; OpenAI clients need a base URL that ends in /v1, "
+                      "and Anthropic clients one that does not",
                       STR_ARG(shown_path(connection)));
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) != 0)
         return refuse(refusal, 405, "%s takes %s, not %s", route->path, route->method, method);
@@ -213,6 +226,7 @@ static bool on_head(Connection *connection, Refusal *refusal)
 {
     const HttpHead *head = http_head(connection->reader);
     connection->state = CONNECTION_IN_BODY;
+    connection->has_head = true;
     connection->route = route_find(head->path);
     if (!check_body_size(head->content_length, refusal))
         return false;
@@ -243,6 +257,12 @@ static bool on_end(Connection *connection, Refusal *refusal)
 {
     connection->state = CONNECTION_ANSWERING;
     connection->deadline_ns = NO_DEADLINE;
+    Arena frame = connection->frame_memory;
+    Text body = {.arena = &frame};
+    if (access_allows_preflight(connection->access, connection->reader)) {
+        answer_here(connection, &frame, 200, &body);
+        return true;
+    }
     if (!check_route(connection, refusal))
         return false;
     if (connection->exchange) {
@@ -252,8 +272,6 @@ static bool on_end(Connection *connection, Refusal *refusal)
     if (!connection->route->report)
         return refuse(refusal, 503, "the server is busy: it holds at most %d requests; try again",
                       MAX_EXCHANGES);
-    Arena frame = connection->frame_memory;
-    Text body = {.arena = &frame};
     u32 status = connection->route->report(&body, &connection->pool->status);
     answer_here(connection, &frame, status, &body);
     return true;
@@ -370,7 +388,8 @@ void connection_time_out(Connection *connection)
         return;
     }
     if (connection->state == CONNECTION_ANSWERING) {
-        send_in_stream(connection, str_from_c(connection->route->dialect->keep_alive), false);
+        exchange_keep_alive(connection->exchange);
+        allow_seconds(connection, KEEP_ALIVE_S);
     } else {
         Refusal refusal;
         refusal_set(&refusal, 408, "the request arrived too slowly; send it again");

@@ -1,6 +1,6 @@
 // rt/serve/connection.h: HTTP on one client's socket. All of it runs on the socket thread.
 #pragma once
-#include "fmt/http.h"
+#include "rt/serve/access.h"
 #include "rt/serve/exchange.h"
 
 #define NO_DEADLINE UINT64_MAX
@@ -17,18 +17,21 @@ typedef enum {
 
 typedef struct {
     ExchangePool *pool;
+    const Access *access;
     HttpReader *reader;
     char *input_buffer;
     Arena frame_memory; // For heads, chunk sizes and the answers that this thread gives itself.
 
     ConnectionState state;
     int descriptor;
+    bool is_loopback; // Its listener is.
     u32 watch;
     u64 deadline_ns;
     u64 since_ns; // When it became idle, or the request began.
     Str input;    // Received and not yet parsed.
     Str pending[3];
 
+    bool has_head;
     const Route *route;
     Exchange *exchange;
     u64 body_bytes;
@@ -37,8 +40,9 @@ typedef struct {
     bool will_close;
 } Connection;
 
-void connection_init(Connection *connection, ExchangePool *pool, Arena *arena);
-void connection_open(Connection *connection, int descriptor);
+void connection_init(Connection *connection, ExchangePool *pool, const Access *access,
+                     Arena *arena);
+void connection_open(Connection *connection, int descriptor, bool is_loopback);
 // Does all that can be done without waiting.
 void connection_advance(Connection *connection, bool hung_up);
 // Its deadline has passed.

@@ -93,7 +93,37 @@ void exchange_pool_cancel_all(ExchangePool *pool)
         pool->exchanges[i].cancelled = true;
 }
 
-// The borrower's last touch.
+static bool try_to_lock(Exchange *exchange)
+{
+    return !__atomic_test_and_set(&exchange->is_being_written, __ATOMIC_ACQUIRE);
+}
+
+// The socket thread holds it for one short event.
+static void lock(Exchange *exchange)
+{
+    while (!try_to_lock(exchange)) {
+    }
+}
+
+static void unlock(Exchange *exchange)
+{
+    __atomic_clear(&exchange->is_being_written, __ATOMIC_RELEASE);
+}
+
+// It goes through the response, because a dialect may number its events.
+void exchange_keep_alive(Exchange *exchange)
+{
+    if (!try_to_lock(exchange))
+        return;
+    if (!exchange->is_complete) {
+        exchange->route->dialect->write_keep_alive(&exchange->response, &exchange->request);
+        if (!exchange->response.overflowed)
+            exchange->published = exchange->response.length;
+    }
+    unlock(exchange);
+}
+
+// The borrower's last touch. It holds the lock, and keeps it.
 static void hand_back(Exchange *exchange)
 {
     const Poller *poller = &exchange->pool->poller;
@@ -107,7 +137,8 @@ static void hand_back_refused(Exchange *exchange, const Refusal *refusal)
     exchange->response.length = exchange->published;
     exchange->response.overflowed = false;
     exchange->response_arena.end += ERROR_ROOM_BYTES;
-    exchange->route->dialect->write_error(&exchange->response, refusal, exchange->is_stream);
+    exchange->route->dialect->write_error(&exchange->response, refusal,
+                                          exchange->is_stream ? &exchange->request : NULL);
     exchange->status = refusal->status;
     // A 4xx message may quote the request.
     if (refusal->status >= 500)
@@ -127,6 +158,7 @@ static bool check_response(const Exchange *exchange, Refusal *refusal)
 static void on_event(void *context, const Event *event)
 {
     Exchange *exchange = context;
+    lock(exchange);
     exchange->route->write(&exchange->response, &exchange->request, event);
     if (exchange->response.overflowed) {
         exchange->cancelled = true;
@@ -138,6 +170,7 @@ static void on_event(void *context, const Event *event)
         exchange->stage = EXCHANGE_STREAMING;
         poller_wake(&exchange->pool->poller);
     }
+    unlock(exchange);
 }
 
 static bool read_body(Exchange *exchange, Arena scratch, Refusal *refusal)
@@ -163,15 +196,23 @@ static bool read_body(Exchange *exchange, Arena scratch, Refusal *refusal)
 void exchange_prepare(Exchange *exchange, Arena scratch)
 {
     Refusal refusal;
-    if (!read_body(exchange, scratch, &refusal)) {
-        hand_back_refused(exchange, &refusal);
-    } else if (exchange->route->convert) {
-        hand_back(exchange);
-    } else {
+    const Route *route = exchange->route;
+    bool is_accepted = read_body(exchange, scratch, &refusal);
+    if (route->read &&
+        (is_accepted || (route->dialect->streams_too_long && refusal.error.kind == ERR_TOO_LONG &&
+                         exchange->request.stream))) {
         exchange->is_stream = exchange->request.stream;
         on_event(exchange, &(Event){.kind = EVENT_BEGIN});
-        queue_push(exchange->pool->for_engine, exchange);
     }
+    if (is_accepted && route->read) {
+        queue_push(exchange->pool->for_engine, exchange);
+        return;
+    }
+    lock(exchange);
+    if (is_accepted)
+        hand_back(exchange);
+    else
+        hand_back_refused(exchange, &refusal);
 }
 
 bool exchange_generate(Exchange *exchange, Engine *engine, Arena scratch, Error *err)
@@ -179,8 +220,11 @@ bool exchange_generate(Exchange *exchange, Engine *engine, Arena scratch, Error 
     Refusal refusal;
     EventSink sink = {.receive = on_event, .context = exchange};
     bool may_run = !exchange->cancelled && !exchange->pool->status.stopping;
-    if (may_run && !generate_answers(engine, exchange->work, scratch, &exchange->request, sink,
-                                     &exchange->cancelled, err)) {
+    bool has_failed =
+        may_run && !generate_answers(engine, exchange->work, scratch, &exchange->request, sink,
+                                     &exchange->cancelled, err);
+    lock(exchange);
+    if (has_failed) {
         refusal.error = *err;
         refusal_classify(&refusal, "");
         hand_back_refused(exchange, &refusal);

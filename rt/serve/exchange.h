@@ -42,6 +42,7 @@ typedef struct {
     Text response;
     const char *response_start;
     _Atomic u64 published;
+    bool is_being_written; // The lock that lets the socket thread add a keep-alive.
     bool is_complete;
     char note[160]; // For the log. Never the prompt's text.
 } Exchange;
@@ -64,6 +65,8 @@ Exchange *exchange_take(ExchangePool *pool, const Route *route);
 void exchange_submit(Exchange *exchange);
 // Logs the request. Work still under way is cancelled, and exchange_pool_reap frees it later.
 void exchange_release(Exchange *exchange, bool was_delivered);
+// Publishes the dialect's keep-alive, unless the stream is about to go on anyway.
+void exchange_keep_alive(Exchange *exchange);
 void exchange_pool_reap(ExchangePool *pool);
 void exchange_pool_cancel_all(ExchangePool *pool);
 void log_request(const char *method, Str path, u32 status, u64 started_ns, const char *note);

@@ -117,6 +117,58 @@ bool field_token_ids(Arena *keep, const Json *list, const char *name, u32 limit,
     return true;
 }
 
+void append_paragraph(Text *text, Str paragraph)
+{
+    if (text->length > 0 && paragraph.length > 0)
+        text_append(text, S("\n\n"));
+    text_append(text, paragraph);
+}
+
+bool field_text(const Json *object, const char *name, AppendPart *append_part, Text *out,
+                Refusal *refusal)
+{
+    const Json *value = json_get(object, name);
+    if (!value)
+        return true;
+    if (value->kind == JSON_STRING) {
+        append_paragraph(out, value->text);
+        return true;
+    }
+    if (value->kind != JSON_ARRAY)
+        return refuse_field(refusal, name, "must be a string or a list of parts");
+    for (u32 i = 0; i < value->count; i++) {
+        if (!append_part(&value->items[i], out, refusal))
+            return refuse_within(refusal, name, i);
+    }
+    return true;
+}
+
+static bool is_neutral(const Json *value, i64 neutral)
+{
+    i64 number;
+    switch (value->kind) {
+    case JSON_BOOL:
+        return !value->boolean;
+    case JSON_NUMBER:
+        return json_to_i64(value, &number) && number == neutral;
+    case JSON_STRING:
+        return value->text.length == 0;
+    default:
+        return value->count == 0;
+    }
+}
+
+bool fields_refuse_unsupported(const Json *object, const UnsupportedField *fields, u32 count,
+                               Refusal *refusal)
+{
+    for (u32 i = 0; i < count; i++) {
+        const Json *value = json_get(object, fields[i].name);
+        if (value && !is_neutral(value, fields[i].neutral))
+            return refuse_field(refusal, fields[i].name, "is not supported; %s", fields[i].remedy);
+    }
+    return true;
+}
+
 bool fields_read_sampling(const Json *object, Sampling *out, Refusal *refusal)
 {
     i64 top_k = out->top_k; // Other servers turn it off with -1.

@@ -38,6 +38,24 @@ MUST_USE bool field_integer(const Json *object, const char *name, i64 low, i64 h
 MUST_USE bool field_token_ids(Arena *keep, const Json *list, const char *name, u32 limit,
                               Tokens *out, Refusal *refusal);
 
+// Appends a string as a paragraph, or gives each part of a list to `append_part`.
+typedef bool AppendPart(const Json *part, Text *text, Refusal *refusal);
+MUST_USE bool field_text(const Json *object, const char *name, AppendPart *append_part, Text *out,
+                         Refusal *refusal);
+// After a blank line, unless either is empty.
+void append_paragraph(Text *text, Str paragraph);
+
+// A field that would change the answer and that we cannot honour. Clients send many of them with a
+// value that changes nothing: an empty one, false, or the number `neutral`.
+typedef struct {
+    const char *name;
+    i64 neutral;
+    const char *remedy;
+} UnsupportedField;
+
+MUST_USE bool fields_refuse_unsupported(const Json *object, const UnsupportedField *fields,
+                                        u32 count, Refusal *refusal);
+
 #define MAX_TEMPERATURE 100
 #define MAX_PENALTY 2 // Presence and frequency, either way.
 #define MIN_REPETITION_PENALTY 0.01

@@ -6,9 +6,22 @@ void service_describe_engine(Service *service, const Engine *engine)
     service->vocabulary = engine_info(engine)->vocabulary;
 }
 
+typedef struct {
+    Answer answer;
+    Tokens sequence; // The prompt and all that follows it; kept only under a reasoning budget.
+    bool is_paused;  // For the reasoning to be closed.
+} Choice;
+
 static bool on_token(void *context, const TokenEvent *event)
 {
-    return answer_add_token(context, event);
+    Choice *choice = context;
+    if (!answer_add_token(&choice->answer, event))
+        return false;
+    if (choice->sequence.ids) {
+        choice->sequence.ids[choice->sequence.count++] = event->token.id;
+        choice->is_paused = answer_is_over_budget(&choice->answer);
+    }
+    return !choice->is_paused;
 }
 
 static Generation generation_for(const Request *request, u32 choice)
@@ -30,33 +43,84 @@ static Generation generation_for(const Request *request, u32 choice)
     return generation;
 }
 
+static bool run(Engine *engine, const Generation *generation, Usage *usage, u32 *generated,
+                Error *err)
+{
+    GenerationResult result;
+    if (!engine_generate(engine, generation, &result, err))
+        return false;
+    *generated = result.generated;
+    usage->output_tokens += result.generated;
+    usage->decode_steps += result.generated - (result.generated > 0);
+    usage->prefill_ns += result.prefill_ns;
+    usage->decode_ns += result.decode_ns;
+    return true;
+}
+
+static void extend(Tokens *sequence, const u32 *ids, u32 count)
+{
+    memcpy(sequence->ids + sequence->count, ids, count * sizeof *ids);
+    sequence->count += count;
+}
+
+// When the reasoning uses up its budget, we close it, and the model goes on from there.
+static bool run_within_budget(Engine *engine, Arena *arena, Arena scratch, Choice *choice,
+                              Generation generation, Usage *usage, Error *err)
+{
+    const Service *service = choice->answer.request->service;
+    Tokens ending;
+    u32 generated;
+    if (!tokenizer_encode(arena, scratch, service->text.tokenizer, S(REASONING_END),
+                          (EncodeOptions){.parse_special = true}, &ending, err))
+        return false;
+    Tokens *sequence = &choice->sequence;
+    sequence->ids = TRY_NEW(arena, u32, service->context, err);
+    if (!sequence->ids)
+        return false;
+    extend(sequence, generation.prompt.tokens, generation.prompt.count);
+    if (!run(engine, &generation, usage, &generated, err))
+        return false;
+    bool has_room =
+        generated < generation.max_tokens && sequence->count + ending.count < service->context;
+    if (!choice->is_paused || !has_room || !answer_add_bytes(&choice->answer, S(REASONING_END)))
+        return true;
+
+    extend(sequence, ending.ids, ending.count);
+    generation.prompt = (Prompt){.tokens = sequence->ids, .count = sequence->count};
+    generation.max_tokens -= generated;
+    generation.sampling.seed += generated;
+    *sequence = (Tokens){0};
+    choice->is_paused = false;
+    return run(engine, &generation, usage, &generated, err);
+}
+
 bool generate_answers(Engine *engine, Arena arena, Arena scratch, const Request *request,
                       EventSink sink, const _Atomic bool *cancelled, Error *err)
 {
     Usage usage = {0};
-    for (u32 choice = 0; choice < request->prompt_count; choice++) {
-        Arena choice_arena = arena;
-        Answer answer;
-        Generation generation = generation_for(request, choice);
-        generation.context = &answer;
+    Choice choice;
+    Arena choice_arena;
+    for (u32 index = 0; index < request->prompt_count; index++) {
+        choice = (Choice){0};
+        choice_arena = arena;
+        Generation generation = generation_for(request, index);
+        generation.context = &choice;
         generation.cancelled = cancelled;
-        GenerationResult result;
-        if (!answer_begin(&answer, &choice_arena, scratch, request, choice, sink, err) ||
-            !engine_generate(engine, &generation, &result, err))
+        u32 generated;
+        if (!answer_begin(&choice.answer, &choice_arena, scratch, request, index, sink, err) ||
+            !(request->reasoning_budget > 0 ? run_within_budget(engine, &choice_arena, scratch,
+                                                                &choice, generation, &usage, err)
+                                            : run(engine, &generation, &usage, &generated, err)))
             return false;
         if (cancelled && *cancelled)
             return true;
-        if (!answer_end(&answer, err))
+        if (!answer_end(&choice.answer, err))
             return false;
-
         usage.prompt_tokens += generation.prompt.count;
-        usage.output_tokens += result.generated;
-        usage.reasoning_tokens += answer.reasoning_tokens;
-        usage.decode_steps += result.generated - (result.generated > 0);
-        usage.prefill_ns += result.prefill_ns;
-        usage.decode_ns += result.decode_ns;
+        usage.reasoning_tokens += choice.answer.reasoning_tokens;
     }
-    sink.receive(sink.context, &(Event){.kind = EVENT_END, .usage = &usage});
+    sink.receive(sink.context,
+                 &(Event){.kind = EVENT_END, .answer = &choice.answer, .usage = &usage});
     return true;
 }
 

@@ -2,9 +2,9 @@
 #include "rt/serve/generate.h"
 #include "rt/serve/openai.h"
 
-static void write_error(Text *out, const Refusal *refusal, bool in_stream)
+static void write_error(Text *out, const Refusal *refusal, Request *streamed)
 {
-    text_append(out, in_stream ? S("data: ") : S(""));
+    text_append(out, streamed ? S("data: ") : S(""));
     text_append(out, S("{\"error\":{\"message\":"));
     json_write_string(out, str_from_c(refusal->error.message));
     text_format(out, ",\"type\":\"%s\",\"param\":",
@@ -15,10 +15,16 @@ static void write_error(Text *out, const Refusal *refusal, bool in_stream)
         text_append(out, S("null"));
     text_format(out, ",\"code\":%s}}",
                 refusal->error.kind == ERR_TOO_LONG ? "\"context_length_exceeded\"" : "null");
-    text_append(out, in_stream ? S("\n\n") : S(""));
+    text_append(out, streamed ? S("\n\n") : S(""));
 }
 
-const Dialect openai_dialect = {.keep_alive = ": keep-alive\n\n", .write_error = write_error};
+static void write_keep_alive(Text *out, Request *request)
+{
+    (void)request;
+    text_append(out, S(": keep-alive\n\n"));
+}
+
+const Dialect openai_dialect = {.write_keep_alive = write_keep_alive, .write_error = write_error};
 
 u32 openai_report_models(Text *out, const ServerStatus *status)
 {
@@ -300,7 +306,7 @@ static void write_streamed(Text *out, const Request *request, const Event *event
     }
 }
 
-void openai_write(Text *out, const Request *request, const Event *event)
+void openai_write(Text *out, Request *request, const Event *event)
 {
     if (request->stream) {
         write_streamed(out, request, event);

@@ -50,6 +50,11 @@ static Json json_bool(bool value)
     return (Json){.kind = JSON_BOOL, .boolean = value};
 }
 
+static bool ends_in_reasoning(Str prompt)
+{
+    return str_ends_with(prompt, S(THINK_OPEN "\n")) || str_ends_with(prompt, S(THINK_OPEN));
+}
+
 bool chat_render(Arena *keep, Arena scratch, const TextModel *model, const Chat *chat, Str *out,
                  Error *err)
 {
@@ -89,27 +94,76 @@ bool chat_render(Arena *keep, Arena scratch, const TextModel *model, const Chat 
         define(&variables, overrides, "reasoning_effort",
                (Json){.kind = JSON_STRING, .text = str_from_c(chat->effort)});
 
-    return template_render(keep, scratch, model->template, &variables, os_unix_seconds(), out,
-                           err) ||
-           fail_within(err, "the chat template refused the conversation");
+    if (!template_render(keep, scratch, model->template, &variables, os_unix_seconds(), out, err))
+        return fail_within(err, "the chat template refused the conversation");
+    if (chat->opening.length == 0)
+        return true;
+    // Closing the reasoning, rather than turning it off, leaves the rest of the prompt as it was.
+    Text text = {.arena = keep};
+    text_append(&text, *out);
+    text_append(&text, str_ends_with(*out, S(THINK_OPEN)) ? S("\n") : S(""));
+    text_append(&text, ends_in_reasoning(*out) ? S(REASONING_END) : S(""));
+    text_append(&text, chat->opening);
+    return text_finish(&text, out, err);
+}
+
+// Copies the tree, with every string and key quoted.
+static bool quote_tree(Arena *arena, const Tokenizer *tokenizer, Json *value, Error *err)
+{
+    if (value->kind == JSON_STRING)
+        return tokenizer_quote(arena, tokenizer, value->text, &value->text, err);
+    const Json given = *value;
+    if (given.kind == JSON_ARRAY) {
+        value->items = TRY_NEW(arena, Json, given.count, err);
+        if (!value->items)
+            return false;
+        for (u32 i = 0; i < given.count; i++) {
+            value->items[i] = given.items[i];
+            if (!quote_tree(arena, tokenizer, &value->items[i], err))
+                return false;
+        }
+    } else if (given.kind == JSON_OBJECT) {
+        value->members = TRY_NEW(arena, JsonMember, given.count, err);
+        if (!value->members)
+            return false;
+        for (u32 i = 0; i < given.count; i++) {
+            JsonMember *member = &value->members[i];
+            *member = given.members[i];
+            if (!tokenizer_quote(arena, tokenizer, member->key, &member->key, err) ||
+                !quote_tree(arena, tokenizer, &member->value, err))
+                return false;
+        }
+    }
+    return true;
 }
 
 bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *chat, Error *err)
 {
     const TextModel *model = &request->service->text;
-    RequestPrompt *prompt = TRY_NEW(keep, RequestPrompt, 1, err);
     // The template writes any BOS token itself.
-    EncodeOptions options = {.parse_special = true};
-    if (!prompt || !chat_render(keep, scratch, model, chat, &prompt->text, err) ||
-        !tokenizer_encode(keep, scratch, model->tokenizer, prompt->text, options, &prompt->tokens,
-                          err))
+    EncodeOptions options = {.parse_special = true,
+                             .has_quotes = !request->service->parses_quoted_tokens};
+    Chat shown = *chat;
+    Json tools = chat->tools ? *chat->tools : (Json){.kind = JSON_NULL};
+    shown.tools = &tools;
+    // Otherwise a file that an agent reads could end a turn, and speak as the system.
+    if (options.has_quotes && (!quote_tree(&scratch, model->tokenizer, &shown.messages, err) ||
+                               !quote_tree(&scratch, model->tokenizer, &tools, err)))
+        return false;
+
+    RequestPrompt *prompt = TRY_NEW(keep, RequestPrompt, 1, err);
+    Str text;
+    if (!prompt || !chat_render(keep, scratch, model, &shown, &text, err) ||
+        !tokenizer_encode(keep, scratch, model->tokenizer, text, options, &prompt->tokens, err))
         return false;
     request->prompts = prompt;
     request->prompt_count = 1;
     request->is_chat = true;
-    request->starts_in_reasoning = str_ends_with(prompt->text, S(THINK_OPEN "\n")) ||
-                                   str_ends_with(prompt->text, S(THINK_OPEN));
+    request->starts_in_reasoning = ends_in_reasoning(text);
     request->tools = chat->tools;
+    request->single_call = chat->single_call;
+    request->opening = chat->opening;
+    request->reasoning_budget = chat->reasoning_budget;
     return true;
 }
 

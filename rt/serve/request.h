@@ -5,6 +5,7 @@
 
 #define THINK_OPEN "<think>"
 #define THINK_CLOSE "</think>"
+#define REASONING_END "\n" THINK_CLOSE "\n\n"
 
 // The loaded model, as requests see it.
 typedef struct {
@@ -12,12 +13,13 @@ typedef struct {
     TextModel text;
     u32 context;
     u32 vocabulary;
-    u32 max_output_tokens; // For a request that names no limit.
+    u32 max_output_tokens;     // For a request that names no limit.
+    bool parses_quoted_tokens; // A special token spelled in a chat's text counts as that token.
 } Service;
 
 typedef struct {
     Tokens tokens;
-    Str text; // Empty when the prompt came as ids.
+    Str text; // Empty when the prompt came as ids or as a chat.
 } RequestPrompt;
 
 typedef struct {
@@ -37,6 +39,8 @@ typedef struct {
     bool starts_in_reasoning;
     const Json *tools; // OpenAI's list, or NULL. With one, calls are told apart too.
     bool single_call;
+    Str opening;          // Of the answer, which the prompt ends with.
+    u32 reasoning_budget; // In tokens; 0 is none.
     bool echo;
     bool show_special_tokens;
     bool logprobs;
@@ -49,6 +53,9 @@ typedef struct {
     bool stream;
     bool stream_usage;
     bool tokens_as_ids;
+    Json body;                  // For a dialect that repeats some of it.
+    const Str *tool_namespaces; // One for each tool, empty if it has none; or NULL.
+    u64 events_written;         // The dialect's own count.
 } Request;
 
 // The model's defaults, and no prompt yet.
@@ -66,6 +73,11 @@ typedef struct {
     } thinking;
     const char *effort; // Or NULL.
     bool no_generation_prompt;
+    Str opening; // The answer starts with this, and without reasoning; or empty.
+
+    // These only pass through to the request.
+    bool single_call;
+    u32 reasoning_budget;
 } Chat;
 
 // Takes any client's word for an effort; false for an unknown one.

@@ -1,7 +1,9 @@
 #include "rt/serve/routes.h"
 
 #include "rt/base/os.h"
+#include "rt/serve/messages.h"
 #include "rt/serve/openai.h"
+#include "rt/serve/responses.h"
 #include "rt/serve/text_routes.h"
 
 static const char *health_word(const ServerStatus *status)
@@ -40,6 +42,9 @@ static const Route routes[] = {
      .write = openai_write},
     {"POST", "/v1/completions", &openai_dialect, .read = openai_read_completion,
      .write = openai_write},
+    {"POST", "/v1/responses", &responses_dialect, .read = responses_read, .write = responses_write},
+    {"POST", "/v1/messages", &messages_dialect, .read = messages_read, .write = messages_write},
+    {"POST", "/v1/messages/count_tokens", &messages_dialect, .convert = messages_count_tokens},
     {"POST", "/tokenize", &openai_dialect, .convert = route_tokenize},
     {"POST", "/detokenize", &openai_dialect, .convert = route_detokenize},
     {"POST", "/apply-template", &openai_dialect, .convert = route_apply_template},

@@ -6,8 +6,11 @@
 #define NIBBLE_VERSION "0.1.0"
 
 typedef struct {
-    const char *keep_alive; // Sent in a stream that has been silent.
-    void (*write_error)(Text *out, const Refusal *refusal, bool in_stream);
+    // For a stream that has been silent.
+    void (*write_keep_alive)(Text *out, Request *request);
+    // `streamed` is the request once its stream has begun, and otherwise NULL.
+    void (*write_error)(Text *out, const Refusal *refusal, Request *streamed);
+    bool streams_too_long; // A stream begins even when the prompt is too long, and says so.
 } Dialect;
 
 // Shared between the threads.
@@ -38,7 +41,7 @@ typedef struct {
                     Refusal *refusal);
     bool (*read)(Arena *keep, Arena scratch, const Json *body, Request *request, Refusal *refusal);
     // EVENT_BEGIN on the text thread, and the rest on the engine's.
-    void (*write)(Text *out, const Request *request, const Event *event);
+    void (*write)(Text *out, Request *request, const Event *event);
 } Route;
 
 // NULL for an unknown path.

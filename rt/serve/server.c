@@ -10,6 +10,7 @@
 
 struct Server {
     ExchangePool pool;
+    Access access;
     Arena text_scratch;
     Thread socket_thread;
 
@@ -64,7 +65,7 @@ static bool accept_from(Server *server, const Listener *listener)
             continue;
         }
         Connection *connection = first_closed(server);
-        connection_open(connection, descriptor);
+        connection_open(connection, descriptor, listener->is_loopback);
         if (connection->state != CONNECTION_CLOSED)
             connection_advance(connection, false);
     }
@@ -168,11 +169,12 @@ static bool start_listening(Server *server, const ServerOptions *options, Error 
 Server *server_start(Arena *arena, const ServerOptions *options, Error *err)
 {
     Server *server = NEW(arena, Server, 1);
+    server->access = options->access;
     server->stop_deadline_ns = NO_DEADLINE;
     server->text_scratch = arena_reserve(TEXT_SCRATCH_BYTES);
     exchange_pool_init(&server->pool, arena);
     for (u32 i = 0; i < MAX_CONNECTIONS; i++)
-        connection_init(&server->connections[i], &server->pool, arena);
+        connection_init(&server->connections[i], &server->pool, &server->access, arena);
 
     ServerStatus *status = &server->pool.status;
     status->model_name = options->model_name;

@@ -1,5 +1,6 @@
 // rt/serve/server.h: the HTTP server's three threads. The caller's becomes the engine's.
 #pragma once
+#include "rt/serve/access.h"
 #include "rt/serve/request.h"
 
 #define MAX_MODEL_ID_BYTES 256
@@ -11,6 +12,7 @@ typedef struct {
     const char *host;        // Or NULL for no TCP.
     u16 port;
     const char *model_name;
+    Access access;
 } ServerOptions;
 
 // Listens, and answers 503 until server_run. From here on SIGINT and SIGTERM end the process

@@ -1,7 +1,8 @@
 #include "rt/serve/text_model.h"
 
+#include "fmt/tool_calls.h"
 #include "io/file.h"
-#include "rt/serve/fields.h"
+#include "rt/serve/request.h"
 
 static const char *path_in(Arena *arena, const char *folder, const char *name)
 {
@@ -78,6 +79,22 @@ static void load_template(Arena *keep, Arena scratch, const char *folder,
     if (!model->template)
         error_prefix(err, "%s", origin);
     model->takes_effort = str_find(source, S("reasoning_effort"), 0) >= 0;
+    if (str_find(source, S(TOOL_CALL_OPEN), 0) >= 0)
+        model->call_form =
+            str_find(source, S("<function="), 0) >= 0 ? CALL_FORM_TAGS : CALL_FORM_JSON;
+}
+
+static bool shows_late_system(Arena scratch, const TextModel *model)
+{
+    Str messages = S("[{\"role\":\"user\",\"content\":\"Hi\"},"
+                     "{\"role\":\"system\",\"content\":\"A late note\"}]");
+    Arena keep = arena_split(&scratch, MIB);
+    Chat chat = {0};
+    Str prompt;
+    Error refused;
+    return json_parse(&keep, scratch, messages, &chat.messages, &refused) &&
+           chat_render(&keep, scratch, model, &chat, &prompt, &refused) &&
+           str_find(prompt, S("A late note"), 0) >= 0;
 }
 
 static Json special_tokens(Arena *keep, const Json *tokenizer_config, const Json *older_map)
@@ -138,6 +155,7 @@ bool text_model_load(Arena *keep, Arena scratch, const char *folder, TextModel *
 
     load_template(keep, scratch, folder, &tokenizer_config, out);
     out->special_tokens = special_tokens(keep, &tokenizer_config, &older_map);
+    out->takes_late_system = shows_late_system(scratch, out);
 
     Refusal refusal;
     if (!fields_read_sampling(&generation, &out->sampling, &refusal))

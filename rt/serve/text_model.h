@@ -5,12 +5,21 @@
 #include "fmt/tokenizer.h"
 #include "rt/engine/engine.h"
 
+// How the template writes a tool call, inside <tool_call>.
+typedef enum {
+    CALL_FORM_UNKNOWN,
+    CALL_FORM_TAGS,
+    CALL_FORM_JSON,
+} CallForm;
+
 // Never changes after loading, so threads may share it.
 typedef struct {
     const Tokenizer *tokenizer;
     const Template *template; // NULL when there is no usable one; `template_error` says why.
     Error template_error;
-    bool takes_effort;   // The template reads reasoning_effort.
+    bool takes_effort;      // The template reads reasoning_effort.
+    bool takes_late_system; // It shows a system message that is not the first message.
+    CallForm call_form;
     Json special_tokens; // An object: bos_token and the like, for the template.
     Tokens stop_ids;
     Sampling sampling;

@@ -74,7 +74,7 @@ bool route_apply_template(Text *out, Arena *keep, Arena scratch, const Service *
                           const Json *body, Refusal *refusal)
 {
     Chat chat;
-    if (!openai_read_conversation(keep, scratch, body, &chat, refusal))
+    if (!openai_read_conversation(keep, scratch, &service->text, body, &chat, refusal))
         return false;
     Str prompt;
     if (!chat_render(keep, scratch, &service->text, &chat, &prompt, &refusal->error))

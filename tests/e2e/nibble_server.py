@@ -92,6 +92,16 @@ class Server:
         assert events[-1] == b"[DONE]", events[-1]
         return [json.loads(event) for event in events[:-1]]
 
+    def named_events(self, path, body):
+        """The parsed events of a stream in which each has an `event:` line with its type."""
+        answer = self._expect(200, "POST", path, {**body, "stream": True}).decode()
+        found = [
+            re.fullmatch(r"event: (.+)\ndata: (.+)", text) for text in answer.split("\n\n")[:-1]
+        ]
+        events = [json.loads(match[2]) for match in found]
+        assert [match[1] for match in found] == [event["type"] for event in events]
+        return events
+
     def wait_until(self, condition):
         deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline:

@@ -37,6 +37,7 @@ SCRIPTS = {
         b"01\n</parameter>\n<parameter=days>\n3\n</para",
         b"meter>\n</function>\n</tool_call>",
     ],
+    "[around]": [b"<tool_call>\n<function=sky.weather>\n</function>\n</tool_call>", b"\nDone."],
     "[escape]": [b"\x1b[2J", b"red\xc2\x9b"],
 }
 HELLO = "Hello, wörld 🌍"

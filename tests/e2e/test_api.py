@@ -259,7 +259,7 @@ def test_tokenize_and_detokenize(server):
     assert pieces[:2] == [{"id": 97, "piece": "a"}, {"id": 0xC3, "piece": [0xC3]}]
 
 
-IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}]
+AUDIO = [{"type": "input_audio", "input_audio": {"data": "", "format": "wav"}}]
 BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}
 
 
@@ -286,7 +286,7 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "argu
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": ["Hi"]}, "messages[0].role"),
         (CHAT, {"messages": user(3)}, "messages[0].content"),
-        (CHAT, {"messages": user(IMAGE)}, "messages[0].content[0].type"),
+        (CHAT, {"messages": user(AUDIO)}, "messages[0].content[0].type"),
         (CHAT, {"messages": [BAD_CALL]}, "messages[0].tool_calls[0].function.arguments"),
         ("/tokenize", {}, "content"),
         ("/detokenize", {"tokens": [VOCABULARY]}, "tokens"),
@@ -307,7 +307,9 @@ def test_unknown_fields_and_values_that_change_nothing_pass(server):
 
 def test_a_refusal_by_the_template_is_a_400(server):
     messages = [*user("Hi"), {"role": "system", "content": "Late"}]
-    error = server.post(CHAT, {"messages": messages}, expect=400)["error"]
+    error = server.post(
+        CHAT, {"chat_template_kwargs": {"messages": messages}, "messages": user("Hi")}, expect=400
+    )["error"]
     assert "A system message must come first." in error["message"]
 
 

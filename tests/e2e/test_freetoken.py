@@ -117,9 +117,6 @@ def test_flags_without_effect_say_so_once_and_those_that_are_met_do_not(scripted
 @pytest.mark.parametrize(
     ("flags", "env", "message"),
     [
-        ("--api-key secret", {}, "--api-key is not supported"),
-        ("--api-key=secret", {}, "--api-key is not supported"),
-        ("", {"FREETOKEN_API_KEY": "secret"}, "FREETOKEN_API_KEY is not supported"),
         ("--tp-size 2", {}, "one GPU"),
         ("--hf-overrides {}", {}, "config.json"),
         ("--kv-cache-type fp8", {}, "the nearest is --kv-cache-dtype"),
@@ -130,4 +127,4 @@ def test_flags_without_effect_say_so_once_and_those_that_are_met_do_not(scripted
 def test_what_cannot_be_ignored_is_refused(flags, env, message, tmp_path):
     words = ("serve", "--model", tmp_path, "--socket", tmp_path / "socket", *flags.split())
     result = run_nibble(*words, env=env)
-    assert result.returncode == 2 and message in result.stderr and "secret" not in result.stderr
+    assert result.returncode == 2 and message in result.stderr

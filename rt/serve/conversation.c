@@ -1,0 +1,313 @@
+#include "rt/serve/conversation.h"
+
+#include "fmt/tool_calls.h"
+#include "fmt/tool_types.h"
+
+#define MAX_CALLS_IN_A_TURN 256
+#define MAX_FORCED_NAME_BYTES 256
+
+struct PastCall {
+    Json call;
+    PastCall *previous;
+};
+
+static Json string_of(Str text)
+{
+    return (Json){.kind = JSON_STRING, .text = text};
+}
+
+static Json or_null(const Json *value)
+{
+    return value ? *value : (Json){.kind = JSON_NULL};
+}
+
+static bool out_of_memory(const Conversation *conversation)
+{
+    return refuse_as_failed(conversation->refusal, "");
+}
+
+// Leaves out the members that are null.
+static bool new_object(Conversation *conversation, const JsonMember *members, u32 count, Json *out)
+{
+    *out = (Json){.kind = JSON_OBJECT};
+    out->members = TRY_NEW(conversation->keep, JsonMember, count, &conversation->refusal->error);
+    if (!out->members)
+        return out_of_memory(conversation);
+    for (u32 i = 0; i < count; i++) {
+        if (members[i].value.kind != JSON_NULL)
+            out->members[out->count++] = members[i];
+    }
+    return true;
+}
+
+Json *conversation_new_list(Conversation *conversation, u32 count)
+{
+    Json *list = TRY_NEW(conversation->keep, Json, 1 + (u64)count, &conversation->refusal->error);
+    if (list)
+        *list = (Json){.kind = JSON_ARRAY, .count = count, .items = list + 1};
+    else
+        out_of_memory(conversation);
+    return list;
+}
+
+// Turns.
+
+Turn *conversation_add_turn(Conversation *conversation, Str role)
+{
+    Turn *turn = TRY_NEW(conversation->keep, Turn, 1, &conversation->refusal->error);
+    if (!turn) {
+        out_of_memory(conversation);
+        return NULL;
+    }
+    turn->role = str_equal(role, S("developer")) ? S("system") : role;
+    turn->content.arena = conversation->keep;
+    turn->reasoning.arena = conversation->keep;
+    *(conversation->last ? &conversation->last->next : &conversation->first) = turn;
+    conversation->last = turn;
+    conversation->turn_count++;
+    return turn;
+}
+
+bool turn_has_role(const Turn *turn, const char *role)
+{
+    return turn && str_equal(turn->role, str_from_c(role));
+}
+
+Turn *conversation_assistant_turn(Conversation *conversation)
+{
+    return turn_has_role(conversation->last, "assistant")
+               ? conversation->last
+               : conversation_add_turn(conversation, S("assistant"));
+}
+
+// Some clients send arguments as a string; templates walk them as an object.
+static bool read_arguments(Conversation *conversation, const Json *arguments, const char *field,
+                           Json *out)
+{
+    *out = arguments ? *arguments : string_of(S(""));
+    if (out->kind == JSON_STRING && out->text.length == 0)
+        *out = (Json){.kind = JSON_OBJECT};
+    Error err;
+    if (out->kind == JSON_STRING &&
+        !json_parse(conversation->keep, conversation->scratch, out->text, out, &err))
+        return refuse_field(conversation->refusal, field, "is not JSON: %s", err.message);
+    return out->kind == JSON_OBJECT ||
+           refuse_field(conversation->refusal, field, "must hold a JSON object");
+}
+
+bool conversation_add_call(Conversation *conversation, Turn *turn, const Json *id, Str name,
+                           const Json *arguments, const char *field)
+{
+    if (turn->call_count == MAX_CALLS_IN_A_TURN)
+        return refuse_field(conversation->refusal, field,
+                            "belongs to one call too many; a turn may hold at most %d calls",
+                            MAX_CALLS_IN_A_TURN);
+    PastCall *past = TRY_NEW(conversation->keep, PastCall, 1, &conversation->refusal->error);
+    if (!past)
+        return out_of_memory(conversation);
+    past->previous = turn->last_call;
+    turn->last_call = past;
+    turn->call_count++;
+
+    JsonMember function[] = {{S("name"), string_of(name)}, {.key = S("arguments")}};
+    JsonMember call[] = {
+        {S("id"), or_null(id)}, {S("type"), string_of(S("function"))}, {.key = S("function")}};
+    return read_arguments(conversation, arguments, field, &function[1].value) &&
+           new_object(conversation, function, COUNT_OF(function), &call[2].value) &&
+           new_object(conversation, call, COUNT_OF(call), &past->call);
+}
+
+// Templates take one system message at the start, and many refuse a later one. That joins the turn
+// before it: moving it to the start would change the whole prompt, and a user's turn of its own
+// would make templates drop the reasoning of a tool loop.
+static void fold_system_turns(Conversation *conversation)
+{
+    Turn *before = conversation->first;
+    for (Turn *turn = before->next; turn; turn = turn->next) {
+        bool is_leading = before == conversation->first && turn_has_role(before, "system");
+        bool must_fold = turn_has_role(turn, "system") &&
+                         (is_leading || !conversation->model->takes_late_system);
+        if (must_fold && !turn_has_role(before, "assistant")) {
+            append_paragraph(&before->content, text_view(&turn->content));
+            before->content.overflowed |= turn->content.overflowed;
+            before->next = turn->next;
+            conversation->turn_count--;
+            continue;
+        }
+        if (must_fold)
+            turn->role = S("user");
+        before = turn;
+    }
+}
+
+static bool finish_turn(Conversation *conversation, Turn *turn, Json *out)
+{
+    Str content, reasoning;
+    Error *err = &conversation->refusal->error;
+    if (!text_finish(&turn->content, &content, err) ||
+        !text_finish(&turn->reasoning, &reasoning, err))
+        return out_of_memory(conversation);
+    Json *calls = conversation_new_list(conversation, turn->call_count);
+    if (!calls)
+        return false;
+    u32 index = turn->call_count;
+    for (const PastCall *past = turn->last_call; past; past = past->previous)
+        calls->items[--index] = past->call;
+
+    JsonMember members[] = {
+        {S("role"), string_of(turn->role)},
+        {S("content"), string_of(content)},
+        {S("reasoning_content"), turn->has_reasoning ? string_of(reasoning) : or_null(NULL)},
+        {S("name"), or_null(turn->name)},
+        {S("tool_call_id"), or_null(turn->call_id)},
+        {S("tool_calls"), or_null(turn->last_call ? calls : NULL)},
+    };
+    return new_object(conversation, members, COUNT_OF(members), out);
+}
+
+static bool answers(const Json *result, const Json *call)
+{
+    const Json *id = json_get(call, "id");
+    const Json *answered = json_get(result, "tool_call_id");
+    return id && answered && id->kind == JSON_STRING && answered->kind == JSON_STRING &&
+           str_equal(id->text, answered->text);
+}
+
+// Templates print no ids, so only their order ties results to calls.
+static void order_results(const Json *calls, Json *following, u32 following_count)
+{
+    u32 count = 0;
+    while (count < MIN(following_count, calls->count) &&
+           json_is_string(json_get(&following[count], "role"), "tool"))
+        count++;
+    u32 placed = 0;
+    for (u32 call = 0; call < calls->count; call++) {
+        u32 at = placed;
+        while (at < count && !answers(&following[at], &calls->items[call]))
+            at++;
+        if (at == count)
+            continue;
+        Json result = following[at];
+        memmove(&following[placed + 1], &following[placed], (at - placed) * sizeof result);
+        following[placed++] = result;
+    }
+}
+
+bool conversation_finish(Conversation *conversation, const char *field, Chat *chat)
+{
+    if (!conversation->first)
+        return refuse_field(conversation->refusal, field,
+                            "is empty; it needs at least one message");
+    fold_system_turns(conversation);
+    Json *messages = conversation_new_list(conversation, conversation->turn_count);
+    if (!messages)
+        return false;
+    chat->messages = *messages;
+    Json *message = messages->items;
+    for (Turn *turn = conversation->first; turn; turn = turn->next) {
+        if (!finish_turn(conversation, turn, message++))
+            return false;
+    }
+    for (u32 i = 0; i < messages->count; i++) {
+        const Json *calls = json_get(&messages->items[i], "tool_calls");
+        if (calls)
+            order_results(calls, messages->items + i + 1, messages->count - i - 1);
+    }
+    return true;
+}
+
+// Tools.
+
+bool conversation_describe_tool(Conversation *conversation, Str name, const Json *description,
+                                const Json *parameters, Json *out)
+{
+    JsonMember function[] = {
+        {S("name"), string_of(name)},
+        {S("description"), or_null(description)},
+        {S("parameters"), or_null(parameters)},
+    };
+    JsonMember tool[] = {{S("type"), string_of(S("function"))}, {.key = S("function")}};
+    return new_object(conversation, function, COUNT_OF(function), &tool[1].value) &&
+           new_object(conversation, tool, COUNT_OF(tool), out);
+}
+
+bool check_not_strict(const Json *tool, const char *field, Refusal *refusal)
+{
+    const Json *strict = json_get(tool, "strict");
+    return !strict || strict->kind != JSON_BOOL || !strict->boolean ||
+           refuse_field(refusal, field,
+                        "is not supported; leave it out, and check the arguments yourself");
+}
+
+// Whether both forms of a call can hold it as it is.
+static bool is_plain_name(Str name)
+{
+    for (u64 i = 0; i < name.length; i++) {
+        if ((u8)name.at[i] < ' ' || char_in(name.at[i], "<>\"\\"))
+            return false;
+    }
+    return name.length > 0 && name.length <= MAX_FORCED_NAME_BYTES;
+}
+
+bool conversation_force_call(Conversation *conversation, const Str *name, Chat *chat)
+{
+    Refusal *refusal = conversation->refusal;
+    const char *field = "tool_choice";
+    CallForm form = conversation->model->call_form;
+    if (!chat->tools)
+        return refuse_field(refusal, field, "asks for a call, but tools offers no function");
+    if (form == CALL_FORM_UNKNOWN)
+        return refuse_field(refusal, field,
+                            "cannot force a call: this model's template writes no " TOOL_CALL_OPEN
+                            "; leave the choice to the model");
+    if (name && tool_index(chat->tools, *name) < 0)
+        return refuse_field(refusal, field, "names a function that is not in tools");
+    chat->single_call |= name != NULL;
+    Str only = tool_name(&chat->tools->items[0]);
+    if (!name && chat->tools->count == 1)
+        name = &only;
+    if (name && !is_plain_name(*name))
+        return refuse_field(refusal, field,
+                            "needs a function's name of 1 to %d bytes, without <, >, quotes, "
+                            "backslashes or control characters",
+                            MAX_FORCED_NAME_BYTES);
+
+    // Each ends where a token does: "=" may share one with the start of a name.
+    Text opening = {.arena = conversation->keep};
+    text_append(&opening, S(TOOL_CALL_OPEN "\n"));
+    text_append(&opening, form == CALL_FORM_TAGS ? S("<function") : S("{\"name\": \""));
+    if (name && form == CALL_FORM_TAGS)
+        text_format(&opening, "=%.*s>\n", STR_ARG(*name));
+    else if (name)
+        text_format(&opening, "%.*s\", \"arguments\":", STR_ARG(*name));
+    return text_finish(&opening, &chat->opening, &refusal->error) || out_of_memory(conversation);
+}
+
+// Thinking.
+
+bool chat_read_effort(const Json *word, const char *field, Chat *chat, Refusal *refusal)
+{
+    return !word || (word->kind == JSON_STRING && chat_set_effort(chat, word->text)) ||
+           refuse_field(refusal, field, "must be none, minimal, low, medium, high, xhigh or max");
+}
+
+bool chat_read_thinking(const Json *body, Chat *chat, Refusal *refusal)
+{
+    const Json *thinking = NULL;
+    if (!field_of_kind(body, "thinking", JSON_OBJECT, &thinking, refusal))
+        return false;
+    const Json *type = json_get(thinking, "type");
+    if (json_is_string(type, "disabled"))
+        chat->thinking = THINKING_OFF;
+    else if (json_is_string(type, "enabled") || json_is_string(type, "adaptive"))
+        chat->thinking = THINKING_ON;
+    else if (type)
+        return refuse_field(refusal, "thinking.type", "must be enabled, adaptive or disabled");
+
+    const Json *budget = json_get(thinking, "budget_tokens");
+    i64 tokens = 0;
+    if (budget && (!json_to_i64(budget, &tokens) || tokens < 1))
+        return refuse_field(refusal, "thinking.budget_tokens", "must be an integer from 1");
+    chat->reasoning_budget = (u32)MIN(tokens, UINT32_MAX);
+    return true;
+}

@@ -1,0 +1,138 @@
+"""Messages and Responses on the wire, with the model whose answers are known."""
+
+import pytest
+from scripted_model import HELLO
+from test_api import WEATHER, user
+
+MESSAGES = "/v1/messages"
+RESPONSES = "/v1/responses"
+FLAT_WEATHER = {"type": "function", **WEATHER["function"]}
+ANTHROPIC_WEATHER = {"name": "weather", "input_schema": WEATHER["function"]["parameters"]}
+
+
+@pytest.fixture
+def server(scripted_server):
+    return scripted_server
+
+
+def message(text, **fields):
+    return {"messages": user(text), "max_tokens": 20, **fields}
+
+
+def test_messages_events_come_in_order(server):
+    events = server.named_events(MESSAGES, message("[think]<think>\n"))
+    assert [event.get("delta", {}).get("type", event["type"]) for event in events] == [
+        "message_start",
+        *("content_block_start", "thinking_delta", "thinking_delta", "signature_delta"),
+        "content_block_stop",
+        *("content_block_start", "text_delta", "text_delta", "content_block_stop"),
+        *("message_delta", "message_stop"),
+    ]
+    assert events[-2]["usage"]["output_tokens"] == 5
+
+
+def test_messages_say_why_they_stop(server):
+    stopped = server.post(MESSAGES, message("[hello]", stop_sequences=["wö"]))
+    assert stopped["content"] == [{"type": "text", "text": "Hello, "}]
+    assert (stopped["stop_reason"], stopped["stop_sequence"]) == ("stop_sequence", "wö")
+    cut = server.post(MESSAGES, message("[call]", tools=[ANTHROPIC_WEATHER], max_tokens=3))
+    assert (cut["stop_reason"], cut["content"][1]["input"]) == ("max_tokens", {})
+
+
+def test_a_response_that_is_cut_off_is_incomplete_and_can_be_sent_back(server):
+    request = {"input": "[call]", "tools": [FLAT_WEATHER], "max_output_tokens": 3}
+    last = server.named_events(RESPONSES, request)[-1]
+    assert last["type"] == "response.incomplete"
+    assert last["response"]["incomplete_details"] == {"reason": "max_output_tokens"}
+    text, call = last["response"]["output"]
+    assert (text["status"], call["status"]) == ("completed", "incomplete")
+    assert call["arguments"] == '{"zip":"007'
+    [answer] = server.post(RESPONSES, {"input": [text, call, *user("[hello]")]})["output"]
+    assert answer["content"][0]["text"] == HELLO
+
+
+def test_a_namespaced_call_and_the_text_after_it_keep_their_order(server):
+    tools = [{"type": "web_search"}, {"type": "namespace", "name": "sky", "tools": [FLAT_WEATHER]}]
+    request = {"input": "[around]", "tools": tools}
+    events = server.named_events(RESPONSES, request)
+    done = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    assert done == events[-1]["response"]["output"]
+    for call, text in (done, server.post(RESPONSES, request)["output"]):
+        assert (call["namespace"], call["name"], call["arguments"]) == ("sky", "weather", "{}")
+        assert text["content"][0]["text"] == "Done."
+
+
+def test_a_prompt_over_the_context_is_reported_as_each_agent_expects(server):
+    long = "a" * 3000
+    refusal = server.post(MESSAGES, message(long, stream=True), expect=400)
+    assert (refusal["type"], refusal["error"]["type"]) == ("error", "invalid_request_error")
+    assert refusal["error"]["message"].startswith("prompt is too long: 30")
+    assert server.post(MESSAGES + "/count_tokens", message(long))["input_tokens"] > 3000
+
+    code = "context_length_exceeded"
+    assert server.post(RESPONSES, {"input": long}, expect=400)["error"]["code"] == code
+    last = server.named_events(RESPONSES, {"input": long})[-1]
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", code)
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"max_tokens": None}, "max_tokens"),
+        ({"messages": []}, "messages"),
+        ({"messages": [3]}, "messages[0].content"),
+        ({"messages": [{"role": "tool", "content": ""}]}, "messages[0].role"),
+        ({"messages": [*user("Hi"), {"role": "assistant", "content": "{"}]}, "messages"),
+        ({"messages": user([{"type": "server_tool_use"}])}, "messages[0].content[0].type"),
+        (
+            {"messages": user([{"type": "tool_result", "content": 1}])},
+            "messages[0].content[0].content",
+        ),
+        ({"system": [{}]}, "system[0].text"),
+        ({"stop_sequences": [1]}, "stop_sequences"),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0].type"),
+        ({"tools": [{**ANTHROPIC_WEATHER, "strict": True}]}, "tools[0].strict"),
+        ({"tool_choice": {"type": "any"}}, "tool_choice"),
+        ({"tool_choice": {"type": "tool"}}, "tool_choice.type"),
+        ({"thinking": {"type": "enabled", "budget_tokens": 0}}, "thinking.budget_tokens"),
+        ({"output_config": {"effort": "huge"}}, "output_config.effort"),
+        ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format"),
+        ({"mcp_servers": [{}]}, "mcp_servers"),
+    ],
+    ids=str,
+)
+def test_messages_name_a_refused_field(server, fields, field):
+    error = server.post(MESSAGES, message("[hello]") | fields, expect=400)["error"]
+    assert error["type"] == "invalid_request_error" and error["message"].startswith(field + " ")
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        *(({"input": bad}, "input") for bad in (None, 3, [])),
+        ({"input": [3]}, "input[0].role"),
+        ({"input": [{"type": "item_reference"}]}, "input[0].type"),
+        ({"input": user([{"type": "input_file"}])}, "input[0].content[0].text"),
+        (
+            {"input": [{"type": "function_call", "name": "f", "arguments": "{"}]},
+            "input[0].arguments",
+        ),
+        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"background": True}, "background"),
+        ({"max_output_tokens": -1}, "max_output_tokens"),
+        ({"text": {"format": {"type": "json_schema"}}}, "text.format"),
+        ({"truncation": "auto"}, "truncation"),
+        ({"include": ["message.output_text.logprobs"]}, "include"),
+        ({"reasoning": {"effort": "huge"}}, "reasoning.effort"),
+        ({"tools": [{"type": "custom", "name": "patch"}]}, "tools[0].type"),
+        ({"tools": [{"type": "namespace", "name": "n", "tools": [3]}]}, "tools[0].tools[0].type"),
+        ({"tools": [{**FLAT_WEATHER, "strict": True}]}, "tools[0].strict"),
+        ({"tool_choice": {"type": "allowed_tools"}}, "tool_choice"),
+    ],
+    ids=str,
+)
+def test_responses_name_a_refused_field(server, fields, field):
+    error = server.post(RESPONSES, {"input": "[hello]", "stream": True} | fields, expect=400)[
+        "error"
+    ]
+    assert (error["type"], error["param"]) == ("invalid_request_error", field)
