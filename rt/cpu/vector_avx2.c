@@ -2,7 +2,8 @@
 // scalar ones.
 #include <immintrin.h>
 
-#include "rt/cpu/nvfp4_avx2.h"
+#include "rt/base/os.h"
+#include "rt/cpu/nvfp4.h"
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 #define INLINE static inline __attribute__((always_inline)) AVX2
@@ -338,5 +339,11 @@ const VectorKernels *vector_best(void)
         return &vector_scalar;
     for (u32 code = 0; code < COUNT_OF(e4m3_values); code++)
         e4m3_values[code] = e4m3_to_f32((u8)code);
-    return &vector_avx2;
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vnni") ||
+        os_environment("NIBBLE_NO_AVX512"))
+        return &vector_avx2;
+    static VectorKernels with_avx512;
+    with_avx512 = vector_avx2;
+    with_avx512.dot_nvfp4_rows = nvfp4_avx512_dot_rows;
+    return &with_avx512;
 }

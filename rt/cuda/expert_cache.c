@@ -1,6 +1,8 @@
 #include "rt/cuda/expert_cache.h"
 
 #define HALF_LIFE_TOKENS 12
+// On replayed traces with a tenth cached, this saves most copies for a few more misses.
+#define DESERVING_RATIO 2
 #define EMPTY_SCORE (-1.0f)
 #define HELD_SCORE F32_INFINITY
 
@@ -97,6 +99,12 @@ void expert_cache_release(ExpertCache *cache, u32 expert)
 u32 expert_cache_victim(const ExpertCache *cache)
 {
     return cache->slot_count > 0 ? cache->owners[cache->winners[1]] : NO_EXPERT;
+}
+
+bool expert_cache_deserves_slot(const ExpertCache *cache, u32 expert)
+{
+    return cache->slot_count > 0 && cache->slot_of[expert] == NO_SLOT &&
+           cache->scores[expert] > DESERVING_RATIO * cache->slot_scores[cache->winners[1]];
 }
 
 u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always)

@@ -23,6 +23,8 @@ void expert_cache_release(ExpertCache *cache, u32 expert);
 
 // The expert that the next admission would evict, or NO_EXPERT.
 u32 expert_cache_victim(const ExpertCache *cache);
+// Whether an expert is used so much more than that one as to repay a copy that nothing waits for.
+bool expert_cache_deserves_slot(const ExpertCache *cache, u32 expert);
 // Gives a held expert the slot of the least used one. NO_SLOT when all are held, or, unless
 // `always`, when that one is used more than this.
 u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always);

@@ -266,12 +266,10 @@ void expert_store_reserve(ExpertStore *store, const ExpertLayer *layer, const u3
     for (u32 i = 0; i < count && store->reserved_count - store->arrived_count < MAX_ADMISSIONS;
          i++) {
         u32 number = expert_number(store, layer, ids[i]);
-        bool has_slot = expert_cache_slot(store->cache, number) != NO_SLOT;
-        u8 *slot = has_slot ? NULL : admit(store, number, false);
-        if (!slot)
+        if (!expert_cache_deserves_slot(store->cache, number))
             continue;
         Admission *admission = &store->admissions[store->reserved_count++ % MAX_ADMISSIONS];
-        *admission = (Admission){layer, ids[i], slot, admission->arrived};
+        *admission = (Admission){layer, ids[i], admit(store, number, true), admission->arrived};
     }
 }
 

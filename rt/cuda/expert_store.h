@@ -5,7 +5,7 @@
 #include "rt/cuda/expert_cache.h"
 
 // More would only queue on the bus, and keep their slots from use for longer.
-#define MAX_ADMISSIONS 4
+#define MAX_ADMISSIONS 8
 
 // An expert on its way into the cache, whose slot stays held until it has arrived.
 typedef struct {

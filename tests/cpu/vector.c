@@ -27,7 +27,7 @@ Test(vector, decodes_every_code_as_the_formats_define_it)
 Test(vector, packed_nvfp4_products_are_within_the_rounding_of_their_input)
 {
     enum {
-        ROWS = 9,
+        ROWS = 10,
         MOST_COLS = 656
     };
     const VectorKernels *kernels = vector_best();

@@ -74,6 +74,20 @@ Test(expert_cache, admits_a_prompts_expert_only_if_it_is_used_more)
     cr_assert_eq(expert_cache_admit(cache, 2, false), 0);
 }
 
+Test(expert_cache, a_background_copy_needs_twice_the_victims_uses_and_a_victim_not_in_use)
+{
+    Arena arena = arena_reserve(MIB);
+    ExpertCache *cache = expert_cache_new(&arena, 8, 1);
+    use_for_tokens(cache, 5, 1);
+    cr_assert_eq(expert_cache_victim(cache), 5);
+    expert_cache_hold(cache, 1, 1.5f);
+    cr_assert_not(expert_cache_deserves_slot(cache, 1));
+    expert_cache_hold(cache, 1, 1);
+    cr_assert(expert_cache_deserves_slot(cache, 1));
+    expert_cache_hold(cache, 5, 0);
+    cr_assert_not(expert_cache_deserves_slot(cache, 1));
+}
+
 // The rates to beat are LRU's, from the notes that come with the trace.
 Test(expert_cache, beats_lru_when_the_topic_changes)
 {

@@ -61,6 +61,20 @@ def test_fused_is_refused_when_the_cache_is_short():
     assert "use --moe-strategy hybrid" in result.stderr
 
 
+def log_probabilities(*flags):
+    body = {"prompt": "The", "max_tokens": 12, "temperature": 0, "logprobs": 5, "ignore_eos": True}
+    with serve(TOY, *SMALL, *flags, device="sim") as server:
+        return server.post("/v1/completions", body)["choices"][0]["logprobs"]
+
+
+def test_where_an_expert_runs_barely_moves_the_log_probabilities():
+    # Both sides keep about 16 bits of an activation, but a key or value that then rounds to
+    # another bf16 moves by 2^-8 of itself.
+    fused, hybrid = log_probabilities(), log_probabilities(*HYBRID)
+    assert hybrid["tokens"] == fused["tokens"]
+    assert hybrid["token_logprobs"] == pytest.approx(fused["token_logprobs"], abs=2**-8)
+
+
 def test_a_cancelled_answer_leaves_the_next_one_right():
     with serve(TOY, *SMALL, *HYBRID, device="sim") as server:
         with Client(server, post({**ENDLESS, "ignore_eos": True, "stream": True})) as client:

@@ -1,11 +1,12 @@
 // NVFP4 rows times a vector, in integers. Each group of 16 inputs is rounded to 16 bits under a
 // scale of its own, and kept as a high and a low signed byte. A 32-bit lane sums one whole group,
 // so nothing is added across lanes until a row ends.
-#include "rt/cpu/nvfp4_avx2.h"
+#include "rt/cpu/nvfp4.h"
 
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vnni")))
 #define INLINE static inline __attribute__((always_inline)) AVX2
 
 #define GROUPS (PACKED_BLOCK_COLS / NVFP4_GROUP)
@@ -75,10 +76,29 @@ INLINE __m256i load(const void *at)
     return _mm256_loadu_si256(at);
 }
 
+INLINE __m128i biased_weights(void)
+{
+    return _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
+}
+
+// A block's scales as halves, in the order of the lanes.
+INLINE __m128i load_scales(const u8 *scales)
+{
+    __m128i order = _mm_setr_epi8(-1, 0, -1, 1, -1, 4, -1, 5, -1, 2, -1, 3, -1, 6, -1, 7);
+    __m128i halves = _mm_srai_epi16(_mm_shuffle_epi8(_mm_loadl_epi64((void *)scales), order), 1);
+    return _mm_andnot_si128(_mm_set1_epi16(0x4000), halves);
+}
+
+INLINE f32 sum_lanes(__m256 lanes)
+{
+    __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
+    sum += _mm_movehl_ps(sum, sum);
+    return sum[0] + sum[1];
+}
+
 INLINE __m256 add_block(__m256 sums, const u8 *codes, const u8 *scales, const Block *block)
 {
-    __m128i biased = _mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0);
-    __m256i table = _mm256_set_m128i(biased, biased);
+    __m256i table = _mm256_broadcastsi128_si256(biased_weights());
     __m256 first = (__m256)load(codes);
     __m256 second = (__m256)load(codes + CODE_BYTES / 2);
     __m256i words[2] = {(__m256i)_mm256_shuffle_ps(first, second, 0x88),
@@ -97,10 +117,7 @@ INLINE __m256 add_block(__m256 sums, const u8 *codes, const u8 *scales, const Bl
     __m256i dots = _mm256_add_epi32(_mm256_madd_epi16(high, _mm256_set1_epi16(256)),
                                     _mm256_madd_epi16(low, _mm256_set1_epi16(1)));
     dots = _mm256_sub_epi32(dots, load(block->bias_sums));
-
-    __m128i order = _mm_setr_epi8(-1, 0, -1, 1, -1, 4, -1, 5, -1, 2, -1, 3, -1, 6, -1, 7);
-    __m128i halves = _mm_srai_epi16(_mm_shuffle_epi8(_mm_loadl_epi64((void *)scales), order), 1);
-    __m256 group_scales = _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), halves));
+    __m256 group_scales = _mm256_cvtph_ps(load_scales(scales));
     return _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots), group_scales * _mm256_loadu_ps(block->scales),
                            sums);
 }
@@ -129,8 +146,67 @@ AVX2 void nvfp4_avx2_dot_rows(const Weight *weight, Span rows, const void *packe
             codes += tail_groups * NVFP4_GROUP / 2;
             scales += tail_groups;
         }
-        __m128 sum = _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
-        sum += _mm_movehl_ps(sum, sum);
-        out[row] = (sum[0] + sum[1]) * weight->gain;
+        out[row] = sum_lanes(sums) * weight->gain;
     }
+}
+
+AVX512 static inline __m512i load_twice(const void *at)
+{
+    return _mm512_broadcast_i64x4(load(at));
+}
+
+// As add_block, for one row in the low half of the lanes and another in the high half.
+AVX512 static inline __m512 add_blocks(__m512 sums, const u8 *codes, const u8 *scales,
+                                       u64 groups_apart, const Block *block)
+{
+    __m512i table = _mm512_broadcast_i32x4(biased_weights());
+    __m512i first = _mm512_loadu_si512(codes);
+    __m512i second = _mm512_loadu_si512(codes + groups_apart * NVFP4_GROUP / 2);
+    __m512i evens = _mm512_setr_epi32(0, 2, 8, 10, 4, 6, 12, 14, 16, 18, 24, 26, 20, 22, 28, 30);
+    __m512i words[2] = {_mm512_permutex2var_epi32(first, evens, second),
+                        _mm512_permutex2var_epi32(first, evens | _mm512_set1_epi32(1), second)};
+
+    __m512i high = _mm512_setzero_si512();
+    __m512i low = _mm512_setzero_si512();
+#pragma GCC unroll 4
+    for (u32 part = 0; part < 4; part++) {
+        __m512i nibbles = part % 2 ? _mm512_srli_epi16(words[part / 2], 4) : words[part / 2];
+        __m512i weights = _mm512_shuffle_epi8(table, nibbles & _mm512_set1_epi8(15));
+        high = _mm512_dpbusd_epi32(high, weights, load_twice(block->high[part]));
+        low = _mm512_dpbusd_epi32(low, weights, load_twice(block->low[part]));
+    }
+    __m512i dots = _mm512_add_epi32(_mm512_slli_epi32(high, 8), low);
+    dots = _mm512_sub_epi32(dots, load_twice(block->bias_sums));
+    __m512 group_scales =
+        _mm512_cvtph_ps(_mm256_set_m128i(load_scales(scales + groups_apart), load_scales(scales)));
+    return _mm512_fmadd_ps(_mm512_cvtepi32_ps(dots),
+                           group_scales * (__m512)load_twice(block->scales), sums);
+}
+
+// The two halves of the rows go side by side, so that each is one stream through memory.
+AVX512 void nvfp4_avx512_dot_rows(const Weight *weight, Span rows, const void *packed, f32 *out)
+{
+    const Block *blocks = packed;
+    u64 row_groups = weight->cols / NVFP4_GROUP;
+    u32 half = row_groups % GROUPS == 0 ? rows.count / 2 : 0;
+    u64 half_bytes = (u64)half * weight->cols / 2;
+    const u8 *codes = weight->codes + (u64)rows.first * weight->cols / 2;
+    const u8 *scales = weight->scales + rows.first * row_groups;
+    const u8 *last_line = codes + half_bytes - 1;
+    for (u32 row = 0; row < half; row++) {
+        __m512 sums = _mm512_setzero_ps();
+        for (u64 i = 0; i < row_groups / GROUPS; i++, codes += CODE_BYTES, scales += GROUPS) {
+            const u8 *ahead = MIN(codes + PREFETCH_BYTES / 2, last_line);
+            __builtin_prefetch(ahead, 0, 2);
+            __builtin_prefetch(ahead + half_bytes, 0, 2);
+            sums = add_blocks(sums, codes, scales, half * row_groups, &blocks[i]);
+        }
+        out[row] = sum_lanes(_mm512_castps512_ps256(sums)) * weight->gain;
+        out[half + row] =
+            sum_lanes((__m256)_mm512_extracti64x4_epi64((__m512i)sums, 1)) * weight->gain;
+    }
+    u32 done = 2 * half;
+    if (done < rows.count)
+        nvfp4_avx2_dot_rows(weight, (Span){rows.first + done, rows.count - done}, packed,
+                            out + done);
 }
