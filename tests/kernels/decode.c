@@ -139,6 +139,7 @@ Test(decode, experts_give_the_same_sum_from_any_cache)
         {"no cache", FORMAT_BF16, 7, 2, 40, 360, 0, 0, OUTPUT_STORE, 0},
         {"512 experts", FORMAT_NVFP4, 512, 10, 32, 32, FORMAT_MXFP8, 32, OUTPUT_STREAMS, 512},
         {"700 experts", FORMAT_FP8, 700, 3, 16, 16, 0, 0, OUTPUT_STORE, 100},
+        {"wide", FORMAT_NVFP4, 4, 3, 2560, 32, 0, 0, OUTPUT_ADD, 1},
         {"ties", FORMAT_NVFP4, 70, 5, 32, 32, 0, 0, OUTPUT_STORE, 3, .ties = true},
         {"replayed", FORMAT_NVFP4, 8, 3, 32, 32, 0, 0, OUTPUT_STORE, 2, .replays = true},
     };
