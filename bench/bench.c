@@ -165,7 +165,8 @@ bool command_bench(Arena *keep, Arena scratch, const Arguments *arguments, Error
         return false;
 
     u64 started_ns = os_monotonic_ns();
-    Bench bench = {.engine = start_engine(keep, scratch, arguments, folder, (Progress){0}, err)};
+    Bench bench = {
+        .engine = start_engine(keep, scratch, arguments, folder, (Progress){0}, (Errand){0}, err)};
     if (!bench.engine)
         return false;
     figures.load_ns = os_monotonic_ns() - started_ns;

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 // One huge page of the buffer, so that no two threads fault in the same one.
@@ -45,6 +47,19 @@ typedef struct {
     u64 reported_bytes;
 } Batch;
 
+// A ring hands each read of a RAM disk to a kernel thread. Dozens of those would crowd out the
+// caller, whose pinning is what a load then waits for.
+static bool is_on_ram_disk(const Reader *reader)
+{
+    for (u32 i = 0; i < reader->file_count; i++) {
+        struct statfs system;
+        if (reader->files[i] >= 0 &&
+            (fstatfs(reader->files[i], &system) != 0 || system.f_type != TMPFS_MAGIC))
+            return false;
+    }
+    return true;
+}
+
 Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u32 count, Error *err)
 {
     u32 lane_count = workers_count(workers);
@@ -69,6 +84,8 @@ Reader *reader_open(Arena *arena, Workers *workers, const char *const *paths, u3
         }
         reader->files[reader->file_count++] = file;
     }
+    if (is_on_ram_disk(reader))
+        return reader;
     for (u32 i = 0; i < lane_count; i++) {
         Lane *lane = &reader->lanes[i];
         lane->has_ring = io_uring_queue_init(reader->ring_depth, &lane->ring, 0) == 0;

@@ -1,5 +1,5 @@
 // io/reader.h: bulk reads past the page cache. Every worker keeps an io_uring full of O_DIRECT
-// reads; where the kernel or the file system refuses either, it makes do with pread.
+// reads; where the kernel or the file system refuses either, and on a RAM disk, it uses pread.
 #pragma once
 #include "rt/base/workers.h"
 

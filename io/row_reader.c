@@ -17,6 +17,8 @@ struct RowReader {
     bool has_ring;
     RowRead batch[BATCH_READS]; // What is left of each.
     u32 count;
+    u32 started;   // Of those.
+    u32 in_flight; // In the ring.
     Error failure;
 };
 
@@ -46,26 +48,32 @@ static void advance(RowRead *read, u32 bytes)
     *read = (RowRead){read->file, read->bytes - bytes, read->offset + bytes, read->into + bytes};
 }
 
-static void read_with_ring(RowReader *reader)
+static void submit(RowReader *reader)
 {
-    for (u32 i = 0; i < reader->count; i++) {
+    for (u32 i = reader->started; i < reader->count; i++) {
         RowRead *read = &reader->batch[i];
         struct io_uring_sqe *entry = io_uring_get_sqe(&reader->ring);
         io_uring_prep_read(entry, reader->files[read->file], read->into, read->bytes, read->offset);
         io_uring_sqe_set_data(entry, read);
     }
-    int submitted = io_uring_submit_and_wait(&reader->ring, reader->count);
-    for (int reaped = 0; reaped < submitted;) {
+    int submitted = io_uring_submit(&reader->ring);
+    reader->in_flight += (u32)MAX(submitted, 0);
+}
+
+static void reap(RowReader *reader)
+{
+    bool was_refused = reader->in_flight < reader->count;
+    while (reader->in_flight > 0) {
         struct io_uring_cqe *completion;
-        int status = io_uring_wait_cqe(&reader->ring, &completion);
+        int status = io_uring_wait_cqe_nr(&reader->ring, &completion, reader->in_flight);
         if (status == -EINTR || status == -EAGAIN)
             continue;
         ASSERT(status == 0);
         advance(io_uring_cqe_get_data(completion), (u32)MAX(completion->res, 0));
         io_uring_cqe_seen(&reader->ring, completion);
-        reaped++;
+        reader->in_flight--;
     }
-    if (submitted != (int)reader->count) {
+    if (was_refused) {
         io_uring_queue_exit(&reader->ring);
         reader->has_ring = false;
     }
@@ -74,7 +82,8 @@ static void read_with_ring(RowReader *reader)
 // Starts every read, so that the preads that follow wait side by side.
 static void announce(const RowReader *reader)
 {
-    for (const RowRead *read = reader->batch; read < reader->batch + reader->count; read++)
+    for (const RowRead *read = reader->batch + reader->started;
+         read < reader->batch + reader->count; read++)
         posix_fadvise(reader->files[read->file], (off_t)read->offset, read->bytes,
                       POSIX_FADV_WILLNEED);
 }
@@ -97,16 +106,25 @@ static bool complete(const RowReader *reader, RowRead *read, Error *err)
     return true;
 }
 
+void row_reader_start(RowReader *reader)
+{
+    if (reader->has_ring)
+        submit(reader);
+    else
+        announce(reader);
+    reader->started = reader->count;
+}
+
 static void read_batch(RowReader *reader)
 {
+    row_reader_start(reader);
+    if (reader->has_ring)
+        reap(reader);
     bool ok = reader->failure.kind == ERR_NONE;
-    if (ok && reader->has_ring && reader->count > 0)
-        read_with_ring(reader);
-    else if (ok)
-        announce(reader);
     for (u32 i = 0; ok && i < reader->count; i++)
         ok = complete(reader, &reader->batch[i], &reader->failure);
     reader->count = 0;
+    reader->started = 0;
 }
 
 void row_reader_add(RowReader *reader, RowRead read)

@@ -17,5 +17,7 @@ typedef struct {
 MUST_USE RowReader *row_reader_open(Arena *arena, const char *const *paths, u32 count, Error *err);
 // The bytes arrive by the next row_reader_finish.
 void row_reader_add(RowReader *reader, RowRead read);
+// Optional: sets the disk to work on what was added, and returns without waiting.
+void row_reader_start(RowReader *reader);
 // Reports the first read that failed since the last call. The reader stays usable.
 MUST_USE bool row_reader_finish(RowReader *reader, Error *err);

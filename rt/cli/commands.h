@@ -17,4 +17,4 @@ void meter_erase(void);
 EngineOptions engine_options_from(const Arguments *arguments, const char *folder);
 // Opens the engine as the flags ask, and shows the progress on stderr. `watcher` hears of it too.
 MUST_USE Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments,
-                              const char *folder, Progress watcher, Error *err);
+                              const char *folder, Progress watcher, Errand errand, Error *err);

@@ -180,7 +180,8 @@ bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *
     set_sampling(settings, &request.sampling);
     if (!set_prompt(keep, scratch, settings, text, &request, err))
         return false;
-    Engine *engine = start_engine(keep, scratch, arguments, folder, (Progress){0}, err);
+    Engine *engine =
+        start_engine(keep, scratch, arguments, folder, (Progress){0}, (Errand){0}, err);
     if (!engine)
         return false;
     service_describe_engine(&service, engine);

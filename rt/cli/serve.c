@@ -35,6 +35,22 @@ static bool read_access(Arena *keep, const Setting *settings, Access *access, Er
            access_set_key(access, str_from_c(from_environment), variable, err);
 }
 
+typedef struct {
+    const char *folder;
+    TextModel *out;
+} TextErrand;
+
+static bool load_text(void *context, Arena *keep, Arena scratch, Error *err)
+{
+    const TextErrand *errand = context;
+    if (!text_model_load(keep, scratch, errand->folder, errand->out, err))
+        return false;
+    if (!errand->out->template)
+        log_line("nibble: this model cannot chat, but serves completions: %s",
+                 errand->out->template_error.message);
+    return true;
+}
+
 bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error *err)
 {
     const Setting *settings = arguments->settings;
@@ -66,13 +82,10 @@ bool command_serve(Arena *keep, Arena scratch, const Arguments *arguments, Error
     if (!server)
         return false;
 
-    if (!text_model_load(keep, scratch, folder, &service.text, err))
-        server_fail(server, err);
-    if (!service.text.template)
-        log_line("nibble: this model cannot chat, but serves completions: %s",
-                 service.text.template_error.message);
+    TextErrand text = {folder, &service.text};
     Progress watcher = {.report = report_to_server, .context = server};
-    Engine *engine = start_engine(keep, scratch, arguments, folder, watcher, err);
+    Engine *engine =
+        start_engine(keep, scratch, arguments, folder, watcher, (Errand){load_text, &text}, err);
     if (!engine)
         server_fail(server, err);
     service_describe_engine(&service, engine);

@@ -109,15 +109,23 @@ EngineOptions engine_options_from(const Arguments *arguments, const char *folder
     };
 }
 
-Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
-                     Progress watcher, Error *err)
+static void log_times(const LoadTimes *times)
 {
-    u64 started_ns = os_monotonic_ns();
+    u64 total_ns = times->plan_ns + times->device_ns + times->read_ns + times->prepare_ns;
+    log_line("nibble: loaded in %.2f s (plan %.2f, device %.2f, read %.2f, prepare %.2f)",
+             (f64)total_ns / 1e9, (f64)times->plan_ns / 1e9, (f64)times->device_ns / 1e9,
+             (f64)times->read_ns / 1e9, (f64)times->prepare_ns / 1e9);
+}
+
+Engine *start_engine(Arena *keep, Arena scratch, const Arguments *arguments, const char *folder,
+                     Progress watcher, Errand errand, Error *err)
+{
     EngineOptions engine_options = engine_options_from(arguments, folder);
     engine_options.progress = meter_start(keep, watcher);
+    engine_options.errand = errand;
     Engine *engine = engine_open(keep, scratch, &engine_options, err);
     meter_erase();
     if (engine)
-        log_line("nibble: loaded in %.1f s", (f64)(os_monotonic_ns() - started_ns) / 1e9);
+        log_times(&engine_info(engine)->load_times);
     return engine;
 }

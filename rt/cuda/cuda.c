@@ -2,6 +2,7 @@
 
 #include "rt/base/os.h"
 #include "rt/cuda/device.h"
+#include "rt/cuda/early_kernels.h"
 #include "rt/cuda/plans.h"
 #include "rt/cuda/self_check.h"
 
@@ -94,8 +95,14 @@ static bool finish(Backend *backend, Error *err)
     return report(cuda, err);
 }
 
+static void anticipate(Backend *backend, const Workload *workload)
+{
+    early_kernels_start((Cuda *)backend, workload);
+}
+
 static bool prepare(Backend *backend, const Workload *workload, Error *err)
 {
+    early_kernels_adopt((Cuda *)backend);
     plans_prepare((Cuda *)backend, workload);
     return finish(backend, err);
 }
@@ -196,8 +203,20 @@ static bool find_by_uuid(Cuda *cuda, const char *typed, int count, u32 *index)
                 typed, matches);
 }
 
-static bool open_device(Cuda *cuda, CudaOptions options)
+struct CudaOpening {
+    Cuda *cuda;
+    CudaOptions options;
+    Thread thread;
+    bool has_thread;
+    int device;
+    char card[128];
+};
+
+// Leaves the arena alone, which the first thread is using.
+static bool make_context(CudaOpening *opening)
 {
+    Cuda *cuda = opening->cuda;
+    CudaOptions options = opening->options;
     int count = 0;
     if (!driver_load(&cuda->driver, &cuda->failure) || !CU(cuda, cuInit, 0) ||
         !CU(cuda, cuDeviceGetCount, &count) ||
@@ -208,14 +227,21 @@ static bool open_device(Cuda *cuda, CudaOptions options)
                     "there is no GPU %u: the driver sees %d; `nvidia-smi -L` lists them",
                     options.device, count);
 
-    int device = 0;
-    char card[128] = "";
-    CuContext context = NULL;
-    if (!CU(cuda, cuDeviceGet, &device, (int)options.device) ||
-        !CU(cuda, cuDeviceGetName, card, sizeof card, device) ||
-        !choose_target(cuda, device, card, options.target) ||
-        !CU(cuda, cuDevicePrimaryCtxRetain, &context, device) ||
-        !CU(cuda, cuCtxSetCurrent, context) ||
+    return CU(cuda, cuDeviceGet, &opening->device, (int)options.device) &&
+           CU(cuda, cuDeviceGetName, opening->card, sizeof opening->card, opening->device) &&
+           choose_target(cuda, opening->device, opening->card, options.target) &&
+           CU(cuda, cuDevicePrimaryCtxRetain, &cuda->context, opening->device);
+}
+
+static void *opening_main(void *opening)
+{
+    make_context(opening);
+    return NULL;
+}
+
+static bool enter_context(Cuda *cuda, int device, const char *card)
+{
+    if (!CU(cuda, cuCtxSetCurrent, cuda->context) ||
         !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING) || !self_check(cuda))
         return false;
 
@@ -225,7 +251,7 @@ static bool open_device(Cuda *cuda, CudaOptions options)
     return cuda_ok(cuda);
 }
 
-Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
+CudaOpening *cuda_begin_opening(Arena *arena, CudaOptions options)
 {
     Cuda *cuda = NEW(arena, Cuda, 1);
     cuda->arena = arena;
@@ -234,6 +260,7 @@ Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
         .allocate = allocate,
         .pin = pin,
         .measure = measure,
+        .anticipate = anticipate,
         .prepare = prepare,
         .upload = upload,
         .download = download,
@@ -241,10 +268,26 @@ Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
         .run = run,
         .finish = finish,
     };
-    if (open_device(cuda, options))
+    CudaOpening *opening = NEW(arena, CudaOpening, 1);
+    *opening = (CudaOpening){cuda, options};
+    opening->has_thread = os_thread_start(&opening->thread, opening_main, opening, &cuda->failure);
+    return opening;
+}
+
+Backend *cuda_finish_opening(CudaOpening *opening, Error *err)
+{
+    Cuda *cuda = opening->cuda;
+    if (opening->has_thread)
+        os_thread_join(opening->thread);
+    if (enter_context(cuda, opening->device, opening->card))
         return &cuda->backend;
     *err = cuda->failure;
     return NULL;
+}
+
+Backend *cuda_open(Arena *arena, CudaOptions options, Error *err)
+{
+    return cuda_finish_opening(cuda_begin_opening(arena, options), err);
 }
 
 static u64 plenty_of_bytes(Backend *backend)

@@ -11,6 +11,12 @@ typedef struct {
 // NULL, with the reason in one line, when there is no usable GPU.
 MUST_USE Backend *cuda_open(Arena *arena, CudaOptions options, Error *err);
 
+// The same in two halves. Between them another thread makes the context, which takes the driver a
+// third of a second. The arena and the options' strings must outlast an opening that is abandoned.
+typedef struct CudaOpening CudaOpening;
+CudaOpening *cuda_begin_opening(Arena *arena, CudaOptions options);
+MUST_USE Backend *cuda_finish_opening(CudaOpening *opening, Error *err);
+
 // A typical card of that target, sm_89 for NULL, with memory to spare. It needs no driver, and can
 // only measure.
 Backend *cuda_describe(Arena *arena, const char *target);

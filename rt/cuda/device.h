@@ -14,6 +14,7 @@ typedef enum {
 
 typedef struct Kernel Kernel;
 typedef struct DecodeGraphs DecodeGraphs;
+typedef struct EarlyKernels EarlyKernels;
 typedef struct ExpertStore ExpertStore;
 typedef struct Hybrid Hybrid;
 
@@ -23,6 +24,7 @@ struct Cuda {
     Backend backend; // First, so that a Backend is its Cuda.
     Arena *arena;
     Driver driver;
+    CuContext context;
     CuStream stream;
     u32 arch; // Of the PTX in use.
     u32 sm_count;
@@ -31,7 +33,8 @@ struct Cuda {
     Error failure; // The first one. After it, nothing more is sent to the device.
 
     Kernel *kernels[KERNEL_BUCKETS];
-    KernelNames *listing; // Or NULL. Collects what is launched.
+    EarlyKernels *early_kernels; // NULL unless another thread is compiling.
+    KernelNames *listing;        // Or NULL. Collects what is launched.
     bool prints_kernels;
     Pass pass;
     Workload workload;

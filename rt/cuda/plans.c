@@ -117,6 +117,11 @@ u64 plans_measure(Cuda *cuda, const Workload *workload)
            expert_store_extra_bytes(workload) + hybrid_extra_bytes(workload);
 }
 
+void plans_compile(Cuda *cuda)
+{
+    lower_all_sizes(cuda, PASS_COMPILE);
+}
+
 static void begin_segment(Cuda *cuda)
 {
     CU(cuda, cuStreamBeginCapture_v2, cuda->stream, CU_CAPTURE_THREAD_LOCAL);
@@ -178,10 +183,9 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
     cuda->scratch = cuda_allocate(cuda, lower_all_sizes(cuda, PASS_MEASURE));
     cuda->counters = cuda_allocate(cuda, CUDA_COUNTERS * sizeof(u32));
     CU(cuda, cuMemsetD8Async, cuda->counters, 0, CUDA_COUNTERS * sizeof(u32), cuda->stream);
-    // The cache fills in the background while the kernels compile.
     expert_store_open(cuda);
     hybrid_open(cuda);
-    lower_all_sizes(cuda, PASS_COMPILE);
+    plans_compile(cuda);
 
     cuda->graphs = NEW(cuda->arena, DecodeGraphs, workload->plan_count);
     for (u32 plan = 0; plan < workload->plan_count; plan++) {

@@ -3,6 +3,8 @@
 #include "rt/cuda/device.h"
 
 u64 plans_measure(Cuda *cuda, const Workload *workload);
+// Those kernels of cuda->workload that are not there yet.
+void plans_compile(Cuda *cuda);
 void plans_prepare(Cuda *cuda, const Workload *workload);
 void plans_run(Cuda *cuda, Run run);
 

@@ -31,21 +31,26 @@ static void log_fallback(Str reason)
     log_line("nibble: running on the CPU: %.*s", STR_ARG(reason));
 }
 
-static Backend *open_gpu(Arena *keep, const EngineOptions *options, Error *err)
+// NULL when no real GPU is wanted.
+static CudaOpening *begin_opening_gpu(Arena *keep, const EngineOptions *options)
 {
-    if (options->describes_machine && options->vram_bytes > 0)
-        return cuda_describe(keep, options->ptx_target);
-    return cuda_open(keep, (CudaOptions){options->gpu, options->ptx_target, options->gpu_uuid},
-                     err);
+    if (options->device == DEVICE_CPU || (options->describes_machine && options->vram_bytes > 0))
+        return NULL;
+    return cuda_begin_opening(keep,
+                              (CudaOptions){options->gpu, options->ptx_target, options->gpu_uuid});
 }
 
-// Sets request->backend.
-static bool choose_device(Arena *keep, Arena scratch, Workers *workers, MemoryRequest *request,
-                          MemoryPlan *plan, Error *err)
+// Sets request->backend, and out->device_wait_ns and out->plan.
+static bool choose_device(Arena *keep, Arena scratch, CudaOpening *gpu, MemoryRequest *request,
+                          Blueprint *out, Error *err)
 {
+    MemoryPlan *plan = &out->plan;
     const EngineOptions *options = request->options;
     if (options->device != DEVICE_CPU) {
-        request->backend = open_gpu(keep, options, err);
+        u64 start_ns = os_monotonic_ns();
+        request->backend =
+            gpu ? cuda_finish_opening(gpu, err) : cuda_describe(keep, options->ptx_target);
+        out->device_wait_ns = os_monotonic_ns() - start_ns;
         if (request->backend && memory_plan(scratch, request, plan, err))
             return true;
         // Flags can mend these two, and the GPU is then far the better choice.
@@ -55,7 +60,7 @@ static bool choose_device(Arena *keep, Arena scratch, Workers *workers, MemoryRe
         log_fallback(str_from_c(err->message));
         *err = (Error){0};
     }
-    request->backend = cpu_open(keep, workers, vector_best());
+    request->backend = cpu_open(keep, out->workers, vector_best());
     return memory_plan(scratch, request, plan, err);
 }
 
@@ -150,6 +155,9 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
         return false;
     // Before the headers and the driver take some, because the plan counts those.
     u64 ram_bytes = available_ram_bytes(options);
+    CudaOpening *gpu = begin_opening_gpu(keep, options);
+    if (options->errand.run && !options->errand.run(options->errand.context, keep, scratch, err))
+        return false;
     LoaderOptions loading = {options->folder, options->seeded, workers, options->quantising};
     out->loader = loader_open(keep, scratch, loading, err);
     if (!out->loader)
@@ -165,9 +173,9 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
 
     Adviser adviser = {{options, model, NULL, out->weights, ram_bytes, advise_quantising},
                        out->loader};
-    bool fits = choose_device(keep, scratch, workers, &adviser.request, &out->plan, err);
-    out->backend = adviser.request.backend;
     out->workers = workers;
+    bool fits = choose_device(keep, scratch, gpu, &adviser.request, out, err);
+    out->backend = adviser.request.backend;
     return fits && choose_strategy(options, out, err);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     Backend *backend;
     MemoryPlan plan;
     Workers *workers;
+    u64 device_wait_ns;
     MissPolicy misses;    // Still without its executor.
     MoeStrategy strategy; // The one that will run; MOE_AUTO on the CPU, or without experts.
 } Blueprint;

@@ -1,4 +1,5 @@
 // Opening an engine: everything that can be refused is, before any weight is read.
+#include "rt/base/os.h"
 #include "rt/cpu/executor.h"
 #include "rt/engine/blueprint.h"
 #include "rt/engine/generate.h"
@@ -32,9 +33,34 @@ static bool open_executor(Arena *keep, Blueprint *blueprint, Error *err)
     return out->executor != NULL;
 }
 
+static bool read_weights(Arena *keep, const Blueprint *blueprint, Progress progress, Error *err)
+{
+    Backend *backend = blueprint->backend;
+    const MemoryPlan *plan = &blueprint->plan;
+    if (!loader_allocate(blueprint->loader, backend, err))
+        return false;
+    if (backend->anticipate) {
+        Passes *passes = passes_build(keep, blueprint->model, plan->layout, plan->prefill_tokens);
+        passes->workload.cache_slots = plan->cache_slots;
+        passes->workload.misses = blueprint->misses;
+        backend->anticipate(backend, &passes->workload);
+    }
+    return loader_read(blueprint->loader, backend, progress, err) &&
+           model_check(blueprint->model, err);
+}
+
+// The time since *mark_ns, which moves to now.
+static u64 lap_ns(u64 *mark_ns)
+{
+    u64 before_ns = *mark_ns;
+    *mark_ns = os_monotonic_ns();
+    return *mark_ns - before_ns;
+}
+
 static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const EngineOptions *options,
                         Error *err)
 {
+    u64 mark_ns = os_monotonic_ns();
     Blueprint blueprint;
     if (!blueprint_make(keep, scratch, options, &blueprint, err))
         return false;
@@ -47,12 +73,20 @@ static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const Engine
         !(model->table_files = loader_leave_tables(blueprint.loader, keep, err)))
         return false;
     engine->sampler = sampler_open(keep, model->config->vocabulary);
-    if (!open_executor(keep, &blueprint, err) ||
-        !loader_read(blueprint.loader, backend, options->progress, err) ||
-        !model_check(model, err) ||
-        !stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, blueprint.misses,
+    if (!open_executor(keep, &blueprint, err))
+        return false;
+    LoadTimes *times = &engine->info.load_times;
+    times->device_ns = blueprint.device_wait_ns;
+    times->plan_ns = lap_ns(&mark_ns) - times->device_ns;
+
+    if (!read_weights(keep, &blueprint, options->progress, err))
+        return false;
+    times->read_ns = lap_ns(&mark_ns);
+
+    if (!stepper_open(&engine->stepper, keep, model, backend, &blueprint.plan, blueprint.misses,
                       err))
         return false;
+    times->prepare_ns = lap_ns(&mark_ns);
     engine->info.miss_costs = backend->miss_costs;
     return true;
 }

@@ -26,6 +26,12 @@ typedef enum {
     MOE_HYBRID,  // The CPU runs those that the GPU lacks, but for a share that is fetched.
 } MoeStrategy;
 
+// Other work of start-up, which the opening thread does while the driver opens the GPU.
+typedef struct {
+    bool (*run)(void *context, Arena *keep, Arena scratch, Error *err); // Or NULL.
+    void *context;
+} Errand;
+
 // Zero means automatic.
 typedef struct {
     const char *folder; // From loader_find_folder.
@@ -59,7 +65,16 @@ typedef struct {
     // For benchmarks: routers obey Generation.routing, which every generation must then give.
     bool replay_routing;
     Progress progress;
+    Errand errand;
 } EngineOptions;
+
+// They add up to the time that opening took.
+typedef struct {
+    u64 plan_ns;    // The errand, the headers and the memory plan.
+    u64 device_ns;  // Waiting for the GPU beyond that.
+    u64 read_ns;    // With decoding and pinning.
+    u64 prepare_ns; // Filling the expert cache, graphs, and waiting for kernels.
+} LoadTimes;
 
 typedef struct {
     const char *architecture;
@@ -77,6 +92,7 @@ typedef struct {
     u64 backend_bytes;
     u64 host_bytes;
     bool tables_on_disk;
+    LoadTimes load_times;
 } EngineInfo;
 
 MUST_USE Engine *engine_open(Arena *keep, Arena scratch, const EngineOptions *options, Error *err);

@@ -1,5 +1,15 @@
 #include "rt/engine/passes.h"
 
+static void split_decode_plan(Passes *passes, u32 first_ops)
+{
+    Plan *rest = &passes->plans[PLAN_AFTER_ROWS];
+    *rest = passes->plans[PASS_DECODE];
+    rest->ops += first_ops;
+    rest->count -= first_ops;
+    passes->plans[PASS_DECODE].count = first_ops;
+    passes->workload.plan_count++;
+}
+
 Passes *passes_build(Arena *arena, const Model *model, Layout layout, u32 prefill_tokens)
 {
     const PassShape shapes[PASS_COUNT] = {
@@ -16,6 +26,9 @@ Passes *passes_build(Arena *arena, const Model *model, Layout layout, u32 prefil
     }
     out->workload =
         (Workload){out->plans, PASS_COUNT, model->expert_layers, model->expert_layer_count, 0};
+    u32 first_ops = out->passes[PASS_DECODE].ops_before_rows;
+    if (model->table_files && first_ops > 0)
+        split_decode_plan(out, first_ops);
     return out;
 }
 

@@ -10,12 +10,16 @@ typedef enum {
     PASS_COUNT,
 } PassKind;
 
+// With n-gram tables on disk, the plan of PASS_DECODE stops short of their rows, so that it can run
+// while they are read. This one goes on from there.
+#define PLAN_AFTER_ROWS PASS_COUNT
+
 #define BATCH_LOGITS_ROWS 32
 
 typedef struct {
     Layout layout;
     Pass passes[PASS_COUNT];
-    Plan plans[PASS_COUNT];
+    Plan plans[PLAN_AFTER_ROWS + 1];
     Workload workload; // With no cache slots.
 } Passes;
 

@@ -34,15 +34,21 @@ static u64 section_end(const Section *section, u32 tokens)
     return section->offset + section->lead_bytes + tokens * section->token_bytes;
 }
 
-static void upload_feed(const Stepper *stepper, const Pass *pass, u32 tokens)
+static void upload_sections(const Stepper *stepper, const Pass *pass, u32 first, u32 end,
+                            u32 tokens)
 {
-    const Section *last = &pass->sections[pass->section_count - 1];
-    if (tokens == pass->plan.max_tokens) {
-        upload_feed_bytes(stepper, pass->sections->offset, section_end(last, tokens));
+    const Section *sections = pass->sections;
+    if (first < end && tokens == pass->plan.max_tokens) {
+        upload_feed_bytes(stepper, sections[first].offset, section_end(&sections[end - 1], tokens));
         return;
     }
-    for (const Section *section = pass->sections; section <= last; section++)
-        upload_feed_bytes(stepper, section->offset, section_end(section, tokens));
+    for (u32 i = first; i < end; i++)
+        upload_feed_bytes(stepper, sections[i].offset, section_end(&sections[i], tokens));
+}
+
+static void upload_feed(const Stepper *stepper, const Pass *pass, u32 tokens)
+{
+    upload_sections(stepper, pass, 0, pass->section_count, tokens);
 }
 
 bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *backend,
@@ -126,14 +132,36 @@ static void feed_routing(const Stepper *stepper, const Pass *pass, Span span)
     }
 }
 
+// The layers that need no n-gram rows run while the disk delivers those.
+static bool decode_around_rows(const Stepper *stepper, Span span, Error *err)
+{
+    Backend *backend = stepper->backend;
+    const Pass *pass = &stepper->passes->passes[PASS_DECODE];
+    u32 rows_end = pass->row_sections.first + pass->row_sections.count;
+    upload_sections(stepper, pass, 0, pass->row_sections.first, span.count);
+    upload_sections(stepper, pass, rows_end, pass->section_count, span.count);
+    backend->run(backend, (Run){PASS_DECODE, span.first, span.count});
+    if (!model_await_rows(stepper->model, pass, stepper->feed, span.count, err)) {
+        backend->finish(backend, err); // The next request writes to the feed.
+        return false;
+    }
+    upload_sections(stepper, pass, pass->row_sections.first, rows_end, span.count);
+    backend->run(backend, (Run){PLAN_AFTER_ROWS, span.first, span.count});
+    return true;
+}
+
 static bool run_layers(const Stepper *stepper, PassKind kind, Span span, Error *err)
 {
     const Pass *pass = &stepper->passes->passes[kind];
-    if (!model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span, err))
-        return false;
+    model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span);
     feed_supplied(stepper, pass, span);
     if (stepper->passes->layout.replay_routing)
         feed_routing(stepper, pass, span);
+    if (kind == PASS_DECODE && stepper->passes->workload.plan_count > PLAN_AFTER_ROWS)
+        return decode_around_rows(stepper, span, err);
+
+    if (!model_await_rows(stepper->model, pass, stepper->feed, span.count, err))
+        return false;
     upload_feed(stepper, pass, span.count);
     const _Atomic bool *cancelled = kind == PASS_PREFILL ? stepper->generation->cancelled : NULL;
     stepper->backend->run(stepper->backend, (Run){kind, span.first, span.count, cancelled});

@@ -453,6 +453,12 @@ void loader_restart(Loader *loader, Quantising quantising)
     loader->err.kind = ERR_NONE;
 }
 
+bool loader_allocate(Loader *loader, Backend *backend, Error *err)
+{
+    ASSERT(loader->is_checked);
+    return transfer_allocate(&loader->manifest, backend, err);
+}
+
 static bool transfer(Loader *loader, Backend *backend, Progress progress, Error *err)
 {
     Arena scratch = loader->scratch;

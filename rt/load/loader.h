@@ -32,8 +32,9 @@ typedef enum {
     PLACE_HOST, // Rows that the engine looks up itself.
 } Placement;
 
-// A module's matrix, in whatever format it is stored. Sets the format and shape at once, and the
-// addresses and gain in loader_read. A module may be declared twice, as tied embeddings are.
+// A module's matrix, in whatever format it is stored. Sets the format and shape at once, the
+// addresses in loader_allocate, and the gain in loader_read. A module may be declared twice, as
+// tied embeddings are.
 PRINTF_LIKE(6, 7)
 void loader_matrix(Loader *loader, Weight *out, u32 rows, u32 cols, Placement placement,
                    const char *module, ...);
@@ -76,5 +77,7 @@ typedef struct {
     void *context;
 } Progress;
 
-// Once, after loader_check. It is the loader's last call, whether or not it succeeds.
+// After loader_check and any loader_leave_tables: gives every weight its address.
+MUST_USE bool loader_allocate(Loader *loader, Backend *backend, Error *err);
+// Once, after loader_allocate. It is the loader's last call, whether or not it succeeds.
 MUST_USE bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err);

@@ -32,7 +32,8 @@ typedef struct {
     Arena inputs;
     Binding *bindings;
     u64 binding_count;
-    u64 item_count; // No array above has more entries.
+    u64 item_count;         // No array above has more entries.
+    u8 *bases[SPACE_COUNT]; // Set by transfer_allocate.
 } Manifest;
 
 // What manifest_start takes from its arena, nearly all of it never touched.

@@ -16,7 +16,6 @@ typedef struct {
     Workers *workers;
     Backend *backend;
     Progress progress;
-    u8 *bases[SPACE_COUNT];
     u64 done_bytes;
     u64 total_bytes;
     u64 pinned_pieces;
@@ -140,7 +139,7 @@ static bool stage_batch(const Transfer *transfer, Arena scratch, Batch *batch, E
                       layout_reserve(&layout, job->bytes + job->scale_bytes, OUTPUT_ALIGNMENT);
             batch->outputs[i] = (JobOutput){out, out + job->bytes};
         } else if (job->space != SPACE_BACKEND) {
-            u8 *base = transfer->bases[job->space];
+            u8 *base = transfer->manifest->bases[job->space];
             batch->outputs[i] = (JobOutput){base + job->at, base + job->scales_at};
         }
         for (u32 input = 0; input < job->input_count; input++)
@@ -176,9 +175,10 @@ static bool run_batch(Transfer *transfer, Arena scratch, Batch batch, Error *err
             continue;
         const u8 *from =
             stages_output(job) ? batch.outputs[i].bytes : batch.window + job->inputs[0].at;
-        backend->upload(backend, transfer->bases[SPACE_BACKEND] + job->at, from, job->bytes);
+        backend->upload(backend, transfer->manifest->bases[SPACE_BACKEND] + job->at, from,
+                        job->bytes);
         if (job->scale_bytes > 0)
-            backend->upload(backend, transfer->bases[SPACE_BACKEND] + job->scales_at,
+            backend->upload(backend, transfer->manifest->bases[SPACE_BACKEND] + job->scales_at,
                             batch.outputs[i].scales, job->scale_bytes);
     }
     report(transfer, 0);
@@ -213,28 +213,30 @@ static bool run_jobs(Transfer *transfer, Arena scratch, Error *err)
     return transfer->backend->finish(transfer->backend, err);
 }
 
-static void pin_banks_below(Transfer *transfer, u64 filled)
+// False if there is none that ends at or below `filled`.
+static bool pin_next_piece(Transfer *transfer, u64 filled)
 {
     const Layout *layout = &transfer->manifest->regions[SPACE_BANK].layout;
-    for (; transfer->pinned_pieces < layout->piece_count; transfer->pinned_pieces++) {
-        const Piece *piece = &layout->pieces[transfer->pinned_pieces];
-        if (piece->end > filled)
-            return;
-        transfer->backend->pin(transfer->backend, transfer->bases[SPACE_BANK] + piece->begin,
-                               piece->end - piece->begin);
-    }
+    const Piece *piece = &layout->pieces[transfer->pinned_pieces];
+    if (transfer->pinned_pieces == layout->piece_count || piece->end > filled)
+        return false;
+    transfer->backend->pin(transfer->backend, transfer->manifest->bases[SPACE_BANK] + piece->begin,
+                           piece->end - piece->begin);
+    transfer->pinned_pieces++;
+    return true;
 }
 
+// One piece at a time: when reading outruns pinning, the workers go on to the next space.
 static void banks_advanced(void *context, u64 done_bytes, u64 filled)
 {
-    pin_banks_below(context, filled);
+    pin_next_piece(context, filled);
     report(context, done_bytes);
 }
 
 static void host_advanced(void *context, u64 done_bytes, u64 filled)
 {
     (void)filled;
-    report(context, done_bytes);
+    banks_advanced(context, done_bytes, UINT64_MAX);
 }
 
 static u64 span_bytes(const Layout *layout)
@@ -259,27 +261,25 @@ static bool read_residents(Transfer *transfer, Arena scratch, Space space, Error
         return true;
     ReadWatcher watcher = {space == SPACE_BANK ? banks_advanced : host_advanced, transfer};
     if (!reader_read(transfer->reader, scratch, region->layout.spans, region->layout.span_count,
-                     transfer->bases[space], watcher, err))
+                     transfer->manifest->bases[space], watcher, err))
         return false;
     transfer->done_bytes += span_bytes(&region->layout);
     return in_parallel(transfer->workers, region->resident_count, check_resident, region->residents,
                        err);
 }
 
-static bool create_spaces(Transfer *transfer, Error *err)
+bool transfer_allocate(Manifest *manifest, Backend *backend, Error *err)
 {
-    const Manifest *manifest = transfer->manifest;
     for (Space space = 0; space < SPACE_COUNT; space++) {
         u64 bytes = MAX(manifest->regions[space].layout.bytes, 1);
-        transfer->bases[space] = space == SPACE_BACKEND
-                                     ? transfer->backend->allocate(transfer->backend, bytes, err)
-                                     : os_map_huge(bytes, err);
-        if (!transfer->bases[space])
+        manifest->bases[space] = space == SPACE_BACKEND ? backend->allocate(backend, bytes, err)
+                                                        : os_map_huge(bytes, err);
+        if (!manifest->bases[space])
             return false;
     }
     for (u64 i = 0; i < manifest->binding_count; i++) {
         const Binding *binding = &manifest->bindings[i];
-        const u8 *address = transfer->bases[binding->space] + binding->at;
+        const u8 *address = manifest->bases[binding->space] + binding->at;
         memcpy(binding->pointer, &address, sizeof address);
     }
     return true;
@@ -296,10 +296,12 @@ bool transfer_run(Manifest *manifest, Arena scratch, Reader *reader, Workers *wo
 
     // Jobs go first, so that what they write to the banks is there when its piece is pinned.
     report(&transfer, 0);
-    if (!create_spaces(&transfer, err) || !run_jobs(&transfer, scratch, err) ||
-        !read_residents(&transfer, scratch, SPACE_BANK, err))
+    if (!run_jobs(&transfer, scratch, err) ||
+        !read_residents(&transfer, scratch, SPACE_BANK, err) ||
+        !read_residents(&transfer, scratch, SPACE_TABLE, err) ||
+        !read_residents(&transfer, scratch, SPACE_HOST, err))
         return false;
-    pin_banks_below(&transfer, UINT64_MAX);
-    return read_residents(&transfer, scratch, SPACE_TABLE, err) &&
-           read_residents(&transfer, scratch, SPACE_HOST, err);
+    while (pin_next_piece(&transfer, UINT64_MAX))
+        continue;
+    return true;
 }

@@ -26,6 +26,7 @@ void feed_lay_out(Arena *arena, const Model *model, Layout *layout, PassShape sh
     add_section(layout, pass, round_up(past_rotary_rows(config) * rotary_bytes, BUFFER_ALIGNMENT),
                 rotary_bytes);
     add_section(layout, pass, 0, sizeof(f32) * round_up(config->hidden, STRIDE_MULTIPLE));
+    pass->row_sections = (Span){SECTION_NGRAMS, ngram_section(model->ngram_count) - SECTION_NGRAMS};
     for (u32 i = 0; i < model->ngram_count; i++) {
         Weight rows = model->ngrams[i].table.shards[0];
         rows.rows = config->ngram.heads;
@@ -53,8 +54,8 @@ u32 *model_fed_routing(const Model *model, const Pass *pass, u8 *feed, u32 exper
     return fed(pass, feed, routing_section(model, expert_layer), 0);
 }
 
-static bool feed_ngrams(const Model *model, const Pass *pass, u8 *feed, const u32 *tokens,
-                        Span span, Error *err)
+static void feed_ngrams(const Model *model, const Pass *pass, u8 *feed, const u32 *tokens,
+                        Span span)
 {
     const NgramConfig *config = &model->config->ngram;
     for (u32 i = 0; i < model->ngram_count; i++) {
@@ -66,18 +67,24 @@ static bool feed_ngrams(const Model *model, const Pass *pass, u8 *feed, const u3
                          fed(pass, feed, ngram_section(i) + 1, row));
         }
     }
+    if (model->table_files)
+        row_reader_start(model->table_files);
+}
+
+bool model_await_rows(const Model *model, const Pass *pass, u8 *feed, u32 tokens, Error *err)
+{
     if (!model->table_files)
         return true;
     bool ok = row_reader_finish(model->table_files, err);
     for (u32 i = 0; ok && i < model->ngram_count; i++)
         ok = table_check_scales(&model->ngrams[i].table, fed(pass, feed, ngram_section(i) + 1, 0),
-                                (u64)span.count * config->heads, err);
+                                (u64)tokens * model->config->ngram.heads, err);
     return ok;
 }
 
-bool model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span,
-                Error *err)
+void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span)
 {
+    feed_ngrams(model, pass, feed, sequence.tokens, span); // First, since a disk may be slow.
     *(Step *)(feed + pass->sections[SECTION_STEP].offset) = (Step){span.first};
 
     i64 past = MIN(past_rotary_rows(model->config), span.first);
@@ -88,5 +95,4 @@ bool model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequenc
     for (u32 row = 0; row < span.count; row++)
         model->kernels->decode_row(&model->embeddings, sequence.tokens[span.first + row],
                                    model_fed_embedding(pass, feed, row));
-    return feed_ngrams(model, pass, feed, sequence.tokens, span, err);
 }

@@ -126,6 +126,8 @@ typedef struct {
     Rows logits;       // Followed by their peaks.
     Section *sections; // Consecutive, and in the order of SectionIndex.
     u32 section_count;
+    Span row_sections;   // Those that hold rows of n-gram tables.
+    u32 ops_before_rows; // That need none of them.
 } Pass;
 
 // The passes of a layout share its state, and each adds work and feed of its own. Ops copy the
@@ -139,8 +141,10 @@ typedef struct {
 } Sequence;
 
 // These write to `feed`, the host's copy of Layout.feed.
-MUST_USE bool model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence,
-                         Span span, Error *err);
+void model_feed(const Model *model, const Pass *pass, u8 *feed, Sequence sequence, Span span);
+// After each model_feed: the row sections are complete only when this has returned.
+MUST_USE bool model_await_rows(const Model *model, const Pass *pass, u8 *feed, u32 tokens,
+                               Error *err);
 // For the caller to replace what model_feed has written: `hidden` values.
 f32 *model_fed_embedding(const Pass *pass, u8 *feed, u32 row);
 // With replay_routing, for the caller to fill: [token][chosen].

@@ -35,6 +35,8 @@ void ngram_add(Builder *builder, const NgramWeights *weights)
 {
     const ModelConfig *config = builder->config;
     const NgramConfig *ngram = &config->ngram;
+    if (weights->ordinal == 0)
+        builder->pass->ops_before_rows = builder->pass->plan.count;
     u32 section = ngram_section(weights->ordinal);
     DequantizeOp decode = {weights->table.shards[0], ngram->heads,
                            builder_rows(builder, ngram->heads * ngram->head_dim)};

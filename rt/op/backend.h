@@ -61,6 +61,9 @@ struct Backend {
     // What prepare will allocate, apart from cache_slots * expert_slot_bytes. It reads no weight,
     // so the workload's addresses may be made up. Fails on a shape that it cannot run.
     bool (*measure)(Backend *backend, const Workload *workload, u64 *bytes, Error *err);
+    // Or NULL. Starts in the background what prepare can do without the weights' values. The
+    // workload's other addresses may be made up, and it lasts until prepare.
+    void (*anticipate)(Backend *backend, const Workload *workload);
     // Once, when the weights are loaded.
     bool (*prepare)(Backend *backend, const Workload *workload, Error *err);
 

@@ -178,3 +178,13 @@ def test_without_a_usable_template_only_chat_is_refused(model, template, cause):
     with serve(model) as server:
         assert complete(server, "[hello]")["text"] == HELLO
         assert cause in server.post(CHAT, {"messages": user("Hi")}, 400)["error"]["message"]
+
+
+def test_a_bad_checkpoint_is_refused_without_waiting_for_the_driver(model, tmp_path):
+    (model / "model.safetensors").write_bytes(b"")
+    (tmp_path / "driver").mkdir()
+    os.mkfifo(tmp_path / "driver/libcuda.so.1")
+    env = {"LD_LIBRARY_PATH": str(tmp_path / "driver")}
+    with serve(model, "--device", "cuda", env=env, wait=False) as server:
+        assert server.process.wait(30) == 1
+        assert "model.safetensors" in server.log()

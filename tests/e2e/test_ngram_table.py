@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 
 import pytest
 from nibble_server import run_nibble, serve
@@ -26,6 +27,26 @@ def test_each_type_of_table_gives_the_same_answers_from_disk(name, checkpoint):
     folder = checkpoint(name)
     pinned = log_probabilities(folder, "--ple-backend", "pinned")
     assert log_probabilities(folder, *ON_DISK) == pinned
+
+
+@pytest.mark.parametrize(
+    "cache", [(), ("--moe-cache-size", 3, "--moe-strategy", "offload"), ("--moe-strategy", "cpu")]
+)
+def test_the_gpu_waits_for_rows_from_disk_in_the_middle_of_a_step(cache, checkpoint):
+    def answer(table):
+        flags = ("--max-seq-len-override", 64, "--threads", 1, "--ple-backend", table, *cache)
+        with serve(checkpoint("flash-next-nvfp4"), *flags, device="sim") as server:
+            return server.post("/v1/completions", {**REQUEST, "max_tokens": 3})["choices"]
+
+    assert answer("disk") == answer("pinned")
+
+
+def test_a_ram_disk_gives_the_same_answers(checkpoint):
+    folder = checkpoint("flash-next-nvfp4")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as ram:
+        assert log_probabilities(shutil.copytree(folder, f"{ram}/model")) == log_probabilities(
+            folder
+        )
 
 
 def test_a_failed_read_fails_one_request(checkpoint, tmp_path):

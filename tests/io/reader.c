@@ -150,6 +150,8 @@ static void check_rows(void)
         reads[i] =
             (RowRead){1, 1 + i % MOST_BYTES, i * 40961 % (MIB - MOST_BYTES), got + i * MOST_BYTES};
         row_reader_add(reader, reads[i]);
+        if (i % 300 == 7)
+            row_reader_start(reader);
     }
     cr_assert(row_reader_finish(reader, &err), "%s", err.message);
     for (u64 i = 0; i < READS; i++)

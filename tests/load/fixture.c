@@ -220,7 +220,8 @@ static bool try_read(Loader *loader, Error *err)
     backend.upload = queue_upload;
     backend.finish = finish_uploads;
     Reported reported = {0};
-    bool ok = loader_read(loader, &backend, (Progress){record_progress, &reported}, err);
+    bool ok = loader_allocate(loader, &backend, err) &&
+              loader_read(loader, &backend, (Progress){record_progress, &reported}, err);
     cr_expect(!ok || (reported.total_bytes > 0 && reported.done_bytes == reported.total_bytes));
     return ok;
 }
