@@ -1,8 +1,13 @@
 """Messages and Responses on the wire, with the model whose answers are known."""
 
+import json
+import shutil
+
 import pytest
+from nibble_server import serve
 from scripted_model import HELLO
-from test_api import WEATHER, user
+from test_api import WEATHER, rendered, user
+from test_http import ENDLESS, Client, post
 
 MESSAGES = "/v1/messages"
 RESPONSES = "/v1/responses"
@@ -60,6 +65,48 @@ def test_a_namespaced_call_and_the_text_after_it_keep_their_order(server):
     for call, text in (done, server.post(RESPONSES, request)["output"]):
         assert (call["namespace"], call["name"], call["arguments"]) == ("sky", "weather", "{}")
         assert text["content"][0]["text"] == "Done."
+
+
+def test_waiting_streams_are_kept_alive_and_hear_why_they_end(scripted):
+    def next_event(stream):
+        _name, data, _blank = (stream.readline() for _ in range(3))
+        return json.loads(data.removeprefix(b"data: "))
+
+    with serve(scripted) as server, Client(server, post({**ENDLESS, "stream": True})) as busy:
+        busy.response()
+        with (
+            Client(server, post(message("[hello]", stream=True), MESSAGES)) as first,
+            Client(server, post({"input": "[hello]", "stream": True}, RESPONSES)) as second,
+        ):
+            streams = first.response(), second.response()
+            messages = [next_event(streams[0]) for _ in range(2)]
+            responses = [next_event(streams[1]) for _ in range(3)]
+            server.process.terminate()
+            for events, stream in zip((messages, responses), streams, strict=True):
+                lines = stream.read().splitlines()
+                events += [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
+
+    assert [event["type"] for event in messages[:2]] == ["message_start", "ping"]
+    assert (messages[-1]["type"], messages[-1]["error"]["type"]) == ("error", "overloaded_error")
+    assert responses[2]["type"] == "response.in_progress"
+    assert "stopping" in responses[-1]["response"]["error"]["message"]
+    assert [event["sequence_number"] for event in responses] == list(range(len(responses)))
+
+
+def test_chat_folds_a_late_system_message_and_notes_an_image(server):
+    messages = [*user([{"type": "image_url"}]), {"role": "system", "content": "Late"}]
+    note = "[An image was left out: this server reads only text.]"
+    assert rendered(server, messages=messages) == f"<s>user:\n{note}\n\nLate"
+
+
+def test_another_template_keeps_its_late_system_messages_and_its_form_of_call(scripted, tmp_path):
+    model = shutil.copytree(scripted, tmp_path / "model")
+    template = "{# <tool_call> #}{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+    (model / "chat_template.jinja").write_text(template)
+    messages = [*user("Hi"), {"role": "system", "content": "Late"}]
+    with serve(model) as server:
+        prompt = rendered(server, messages=messages, tools=[WEATHER], tool_choice="required")
+    assert prompt == 'user:Hi;system:Late;<tool_call>\n{"name": "weather", "arguments":'
 
 
 def test_a_prompt_over_the_context_is_reported_as_each_agent_expects(server):
