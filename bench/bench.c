@@ -1,5 +1,6 @@
 #include "bench/bench.h"
 
+#include "bench/kernels.h"
 #include "io/file.h"
 #include "rt/base/os.h"
 #include "rt/base/random.h"
@@ -148,10 +149,17 @@ bool command_bench(Arena *keep, Arena scratch, const Arguments *arguments, Error
 {
     const Setting *settings = arguments->settings;
     const char *part = arguments->operand;
+    if (part && strcmp(part, "kernels") == 0)
+        return bench_kernels(keep, scratch, arguments, err);
+    for (OptionId id = OPTION_FILTER; id <= OPTION_PRINT_KERNEL; id++) {
+        if (settings[id].given)
+            return fail(err, ERR_USAGE, "%s is a flag of `nibble bench kernels`", options[id].name);
+    }
     bool wants_decode = !part || strcmp(part, "decode") == 0;
     bool wants_prefill = !part || strcmp(part, "prefill") == 0;
     if (!wants_decode && !wants_prefill)
-        return fail(err, ERR_USAGE, "`nibble bench` takes decode or prefill, not \"%s\"", part);
+        return fail(err, ERR_USAGE, "`nibble bench` takes kernels, decode or prefill, not \"%s\"",
+                    part);
 
     Figures figures = {
         .seeded = settings[OPTION_SEEDED].given,

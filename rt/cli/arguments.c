@@ -214,7 +214,9 @@ bool arguments_parse(CommandId command, char *const *words, Arguments *out, Erro
         }
     }
     const char *model = out->settings[OPTION_MODEL].text;
-    if (!out->settings[OPTION_HELP].given && !(model && model[0]))
+    bool needs_model =
+        command != COMMAND_BENCH || !out->operand || strcmp(out->operand, "kernels") != 0;
+    if (needs_model && !out->settings[OPTION_HELP].given && !(model && model[0]))
         return fail(err, ERR_USAGE, "`nibble %s` needs --model DIR", commands[command].name);
     return true;
 }

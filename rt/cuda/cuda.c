@@ -3,6 +3,7 @@
 #include "rt/base/os.h"
 #include "rt/cuda/device.h"
 #include "rt/cuda/early_kernels.h"
+#include "rt/cuda/kernels.h"
 #include "rt/cuda/plans.h"
 #include "rt/cuda/self_check.h"
 
@@ -39,7 +40,13 @@ bool cuda_check(Cuda *cuda, CuResult result, const char *call)
 void *cuda_allocate(Cuda *cuda, u64 bytes)
 {
     void *address = NULL;
-    return CU(cuda, cuMemAlloc_v2, &address, MAX(bytes, 1)) ? address : NULL;
+    if (!CU(cuda, cuMemAlloc_v2, &address, MAX(bytes, 1)))
+        return NULL;
+    if (cuda->recorded) {
+        ASSERT(cuda->recorded->count < COUNT_OF(cuda->recorded->at));
+        cuda->recorded->at[cuda->recorded->count++] = address;
+    }
+    return address;
 }
 
 void *cuda_allocate_mapped(Cuda *cuda, u64 bytes, void **device_address)
@@ -247,6 +254,7 @@ static bool enter_context(Cuda *cuda, int device, const char *card)
 
     cuda->sm_count = attribute(cuda, device, CU_DEVICE_SM_COUNT);
     cuda->max_shared_bytes = attribute(cuda, device, CU_DEVICE_SHARED_BYTES_OPT_IN);
+    cuda->l2_bytes = attribute(cuda, device, CU_DEVICE_L2_BYTES);
     cuda->backend.name = str_format(cuda->arena, "%s (sm_%u)", card, cuda->arch).at;
     return cuda_ok(cuda);
 }
@@ -322,9 +330,24 @@ KernelNames cuda_kernel_names(Backend *backend, const Workload *workload)
     return names;
 }
 
+void cuda_list_launches(Backend *backend, KernelNames *names)
+{
+    ((Cuda *)backend)->launched = names;
+}
+
 void cuda_print_kernels(Backend *backend, const Workload *workload)
 {
     Cuda *cuda = (Cuda *)backend;
     cuda->prints_kernels = true;
     plans_measure(cuda, workload);
+}
+
+bool cuda_kernel_source(Backend *backend, Arena *arena, const char *name, Str *out, Error *err)
+{
+    return kernel_source(arena, name, ((Cuda *)backend)->arch, out, err);
+}
+
+void cuda_use_edited(Backend *backend, const EditedKernel *edited)
+{
+    ((Cuda *)backend)->edited = edited;
 }

@@ -1,5 +1,6 @@
 // rt/cuda/cuda.h: the backend for NVIDIA GPUs, through the Driver API alone.
 #pragma once
+#include "rt/base/str.h"
 #include "rt/op/backend.h"
 
 typedef struct {
@@ -28,5 +29,20 @@ typedef struct {
 
 // The kernels that would run a workload that has been measured, in the order of first use.
 KernelNames cuda_kernel_names(Backend *backend, const Workload *workload);
-// Writes their texts to stdout, specialised by shape. The backend can run nothing afterwards.
+// Adds to `names` each kernel that is launched or captured from now on, until given NULL.
+void cuda_list_launches(Backend *backend, KernelNames *names);
+// Writes a workload's kernels to stdout, specialised by shape. The backend can run nothing
+// afterwards.
 void cuda_print_kernels(Backend *backend, const Workload *workload);
+
+// A kernel's text for the backend's target, as the preprocessor left it: with its $NAMEs.
+MUST_USE bool cuda_kernel_source(Backend *backend, Arena *arena, const char *name, Str *out,
+                                 Error *err);
+
+typedef struct {
+    const char *name;
+    Str text; // Like that of cuda_kernel_source, and followed by a NUL.
+} EditedKernel;
+
+// Until the next call, this takes the place of the kernel of its name. NULL brings that back.
+void cuda_use_edited(Backend *backend, const EditedKernel *edited);

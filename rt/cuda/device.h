@@ -20,6 +20,11 @@ typedef struct Hybrid Hybrid;
 
 #define KERNEL_BUCKETS 256
 
+typedef struct {
+    void *at[512];
+    u32 count;
+} Allocations;
+
 struct Cuda {
     Backend backend; // First, so that a Backend is its Cuda.
     Arena *arena;
@@ -29,12 +34,16 @@ struct Cuda {
     u32 arch; // Of the PTX in use.
     u32 sm_count;
     u32 max_shared_bytes;
+    u32 l2_bytes;
+    Allocations *recorded; // Or NULL. Collects what is allocated.
     bool pinning_refused;
     Error failure; // The first one. After it, nothing more is sent to the device.
 
     Kernel *kernels[KERNEL_BUCKETS];
     EarlyKernels *early_kernels; // NULL unless another thread is compiling.
+    const EditedKernel *edited;  // Or NULL.
     KernelNames *listing;        // Or NULL. Collects what is launched.
+    KernelNames *launched;       // Likewise, but only what reaches the card.
     bool prints_kernels;
     Pass pass;
     Workload workload;

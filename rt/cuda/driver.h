@@ -14,6 +14,7 @@ typedef struct CuGraphExec *CuGraphExec;
 enum {
     CU_NOT_READY = 600,
     CU_DEVICE_SM_COUNT = 16,
+    CU_DEVICE_L2_BYTES = 38,
     CU_DEVICE_MAJOR = 75,
     CU_DEVICE_MINOR = 76,
     CU_DEVICE_SHARED_BYTES_OPT_IN = 97,
@@ -58,6 +59,7 @@ typedef struct {
     X(cuCtxSetCurrent, CuContext context)                                                        \
     X(cuMemGetInfo_v2, u64 *free_bytes, u64 *total_bytes)                                        \
     X(cuMemAlloc_v2, void **address, u64 bytes)                                                  \
+    X(cuMemFree_v2, void *address)                                                               \
     X(cuMemHostRegister_v2, void *host, u64 bytes, u32 flags)                                    \
     X(cuMemHostGetDevicePointer_v2, void **address, void *host, u32 flags)                       \
     X(cuMemcpyHtoDAsync_v2, void *to, const void *host, u64 bytes, CuStream stream)              \

@@ -16,6 +16,7 @@ struct Kernel {
     Kernel *next; // In its bucket.
     const char *name;
     u32 arch;
+    const EditedKernel *edited;
     ShapeValue shape[LAUNCH_MAX_SHAPE_VALUES];
     CuFunction function;
     u32 shared_bytes; // The most that a launch has asked for.
@@ -40,18 +41,16 @@ static bool is_name_byte(char byte)
     return (byte >= 'A' && byte <= 'Z') || (byte >= '0' && byte <= '9') || byte == '_';
 }
 
-static u32 shape_value(const Launch *launch, Str name)
+static const ShapeValue *shape_value(const Launch *launch, Str name)
 {
     for (u32 i = 0; i < LAUNCH_MAX_SHAPE_VALUES && launch->shape[i].name; i++) {
         if (str_equal(name, str_from_c(launch->shape[i].name)))
-            return launch->shape[i].value;
+            return &launch->shape[i];
     }
-    log_line("nibble: kernel %s has no value for $%.*s", launch->kernel, STR_ARG(name));
-    ASSERT(!"a shape value is missing");
-    return 0;
+    return NULL;
 }
 
-static void specialise(Text *out, Str text, const Launch *launch)
+static bool specialise(Text *out, Str text, const Launch *launch, Error *err)
 {
     u64 done = 0;
     for (i64 mark; (mark = str_find(text, S("$"), done)) >= 0;) {
@@ -59,19 +58,33 @@ static void specialise(Text *out, Str text, const Launch *launch)
         done = (u64)mark + 1;
         while (is_name_byte(text.at[done]))
             done++;
-        text_format(out, "%u", shape_value(launch, str_slice(text, (u64)mark + 1, done)));
+        Str name = str_slice(text, (u64)mark + 1, done);
+        const ShapeValue *found = shape_value(launch, name);
+        if (!found)
+            return fail(err, ERR_INPUT,
+                        "%s has no shape value $%.*s; use $ only for those that its launch gives",
+                        launch->kernel, STR_ARG(name));
+        text_format(out, "%u", found->value);
     }
     text_append(out, str_slice(text, done, text.length));
+    return true;
+}
+
+static const EditedKernel *edited_of(const Cuda *cuda, const Launch *launch)
+{
+    return cuda->edited && strcmp(cuda->edited->name, launch->kernel) == 0 ? cuda->edited : NULL;
 }
 
 static bool launch_text(Cuda *cuda, Arena *arena, const Launch *launch, Str *out)
 {
+    Error *err = &cuda->failure;
     Str source;
-    if (!kernel_source(arena, launch->kernel, cuda->arch, &source, &cuda->failure))
+    if (edited_of(cuda, launch))
+        source = cuda->edited->text;
+    else if (!kernel_source(arena, launch->kernel, cuda->arch, &source, err))
         return false;
     Text text = {.arena = arena};
-    specialise(&text, source, launch);
-    return text_finish(&text, out, &cuda->failure);
+    return specialise(&text, source, launch, err) && text_finish(&text, out, err);
 }
 
 static bool compile(Cuda *cuda, Arena scratch, const Launch *launch, CuFunction *function)
@@ -84,9 +97,12 @@ static bool compile(Cuda *cuda, Arena scratch, const Launch *launch, CuFunction 
     int options[] = {CU_JIT_ERROR_LOG, CU_JIT_ERROR_LOG_BYTES};
     void *values[] = {log, (void *)(sizeof log - 1)}; // NOLINT(performance-no-int-to-ptr)
     CuModule module = NULL;
-    if (!CU(cuda, cuModuleLoadDataEx, &module, ptx.at, COUNT_OF(options), options, values))
-        return fail_within(&cuda->failure, "kernel %s %s", launch->kernel, log);
-    return CU(cuda, cuModuleGetFunction, function, module, launch->kernel);
+    if (CU(cuda, cuModuleLoadDataEx, &module, ptx.at, COUNT_OF(options), options, values))
+        return CU(cuda, cuModuleGetFunction, function, module, launch->kernel);
+    if (edited_of(cuda, launch))
+        return fail(&cuda->failure, ERR_INPUT, "it does not compile for sm_%u: %s", cuda->arch,
+                    log);
+    return fail_within(&cuda->failure, "kernel %s %s", launch->kernel, log);
 }
 
 static u32 bucket_of(const Launch *launch)
@@ -99,7 +115,7 @@ static u32 bucket_of(const Launch *launch)
     return hash % KERNEL_BUCKETS;
 }
 
-static bool serves(const Kernel *kernel, const Launch *launch, u32 arch)
+static bool serves(const Kernel *kernel, const Launch *launch, const Cuda *cuda)
 {
     for (u32 i = 0; i < LAUNCH_MAX_SHAPE_VALUES; i++) {
         const ShapeValue *have = &kernel->shape[i];
@@ -109,13 +125,14 @@ static bool serves(const Kernel *kernel, const Launch *launch, u32 arch)
         if (have->value != want->value || !same_name)
             return false;
     }
-    return kernel->arch == arch && strcmp(kernel->name, launch->kernel) == 0;
+    return kernel->arch == cuda->arch && kernel->edited == edited_of(cuda, launch) &&
+           strcmp(kernel->name, launch->kernel) == 0;
 }
 
 static Kernel *find(const Cuda *cuda, const Launch *launch)
 {
     Kernel *kernel = cuda->kernels[bucket_of(launch)];
-    while (kernel && !serves(kernel, launch, cuda->arch))
+    while (kernel && !serves(kernel, launch, cuda))
         kernel = kernel->next;
     return kernel;
 }
@@ -125,6 +142,7 @@ static Kernel *add(Cuda *cuda, const Launch *launch)
     Kernel **bucket = &cuda->kernels[bucket_of(launch)];
     Kernel *kernel = NEW(cuda->arena, Kernel, 1);
     *kernel = (Kernel){.next = *bucket, .name = launch->kernel, .arch = cuda->arch};
+    kernel->edited = edited_of(cuda, launch);
     memcpy(kernel->shape, launch->shape, sizeof kernel->shape);
     *bucket = kernel;
     return kernel;

@@ -28,6 +28,9 @@ void cuda_launch(Lowering *lowering, const Launch *launch)
     if (cuda->pass == PASS_COMPILE)
         return;
 
+    if (cuda->launched)
+        list_kernel(cuda->launched, launch->kernel);
+
     // FIELD gives every argument eight bytes.
     void *arguments[MAX_ARGUMENTS];
     ASSERT(launch->args_bytes <= sizeof arguments);

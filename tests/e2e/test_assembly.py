@@ -91,6 +91,10 @@ def kernel_texts(flags, target):
     return re.split(r"(?m)^(?=\.version )", result.stdout)[1:]
 
 
+def ceiling_text(name, target):
+    return run_nibble("bench", "kernels", "--print-kernel", name, "--ptx-target", target).stdout
+
+
 def kernel_name(text):
     return re.search(r"\.entry (\w+)", text)[1]
 
@@ -109,6 +113,7 @@ def fault(text, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel_assembles_without_spills(target, models):
     users = {text: name for name in models for text in kernel_texts(models[name], target)}
+    users |= {ceiling_text(name, target): "bench" for name in ("ceiling_read", "ceiling_mma")}
     assert {kernel_name(text) for text in users} == {path.stem for path in ROOT.glob("ptx/*.ptx")}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         faults = pool.map(fault, users, [target] * len(users))

@@ -72,6 +72,20 @@ CuResult cuMemAlloc_v2(void **address, u64 bytes)
     return CU_SUCCESS;
 }
 
+// Its addresses are never used again, so any later access traps.
+CuResult cuMemFree_v2(void *address)
+{
+    ENTER_DRIVER();
+    Allocation *allocation = &allocations[allocation_of((u64)address) - allocations];
+    if (!allocation->inversion || !allocation->bytes || address != device_address(allocation, 0))
+        return sim_refuse(CU_INVALID_VALUE, "cuMemFree of %p, which starts no allocation", address);
+    munmap(allocation->host, allocation->bytes);
+    munmap(allocation->writers, allocation->bytes);
+    used_vram_bytes -= MIN(used_vram_bytes, round_up(allocation->bytes, 512));
+    allocation->bytes = 0;
+    return CU_SUCCESS;
+}
+
 CuResult cuMemHostRegister_v2(void *host, u64 bytes, u32 flags)
 {
     ENTER_DRIVER();

@@ -1,66 +1,6 @@
-// tests/support/rig.h: checks ops on a backend against the scalar reference. A test's `build`
-// function is called once for each of the two, with the same seed, so both get the same data.
+// tests/support/rig.h: the rig as an assertion.
 #pragma once
-#include "rt/op/backend.h"
+#include "rt/op/rig.h"
 
-typedef struct Rig Rig;
-
-typedef enum {
-    RIG_CPU,
-    RIG_CPU_SCALAR,
-    RIG_CUDA, // Whichever libcuda.so.1 the loader finds: the simulator's, or a real driver's.
-} RigDevice;
-
-typedef struct {
-    const char *name; // For the failure's message.
-    RigDevice device;
-    const char *target; // See CudaOptions; NULL takes $NIBBLE_TEST_TARGET, or the card's own.
-    u32 max_tokens;
-    u32 runs[8]; // Token counts of consecutive runs over one sequence; ends at the first 0.
-    // The sequence starts here. For anything but 0, give the state random values.
-    u32 first_token;
-    u32 cache_slots;
-    bool is_hybrid; // The CPU runs a layer's missing experts, but for `fetch_count` of them.
-    u32 fetch_count;
-    // On |got - expected| / |expected| over each checked row, after each run. NaN never passes.
-    f32 tolerance;
-    void (*build)(Rig *rig, const void *shape);
-    const void *shape;
-} RigCase;
-
+// Opens the case's device, and fails the test unless it agrees with the reference.
 void rig_check(const RigCase *test);
-
-void rig_add_op(Rig *rig, Op op);
-
-// Uniform in [low, high), and the same in every run.
-f32 *rig_values(Rig *rig, u64 count, f32 low, f32 high);
-bf16 *rig_bf16_values(Rig *rig, u64 count, f32 low, f32 high);
-// A copy of host bytes in backend memory.
-void *rig_copy(Rig *rig, const void *host, u64 bytes);
-// Bytes of 0xFF, which are NaN in every float format: for state that must not be read at first.
-void *rig_poisoned(Rig *rig, u64 bytes);
-
-// These have a stride of `width` rounded up to 4. Padding and rows past the run are poisoned.
-Rows rig_input(Rig *rig, u32 width);    // Fresh values in [-1, 1) before each run.
-Rows rig_output(Rig *rig, u32 width);   // Poisoned before each run, and checked after it.
-Rows rig_residual(Rig *rig, u32 width); // Fresh values before each run, and checked after it.
-
-// Also compares these after each run, each as one vector.
-void rig_check_values(Rig *rig, const char *name, const f32 *at, u64 count);
-// For caches: values that both sides have left poisoned are skipped.
-void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count);
-// Likewise for `records` of rt/op/kv_cache.h, by the values that they stand for.
-void rig_check_records(Rig *rig, const char *name, const void *at, u32 format, u32 dim,
-                       u64 records);
-
-// Fresh ascending blocks before each run; a row that must not be used is poisoned.
-Selection rig_input_selection(Rig *rig, u32 budget, u32 block_tokens);
-// Poisoned before each run; after it, the rows that are used must be equal.
-Selection rig_output_selection(Rig *rig, u32 budget, u32 block_tokens);
-
-// Random codes and scales; a row has a norm near 1.
-Weight rig_weight(Rig *rig, u32 format, u32 rows, u32 cols);
-// In host memory, deliberately misaligned, with a different gain for each matrix.
-const ExpertLayer *rig_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width);
-// Refilled for each run, with 8 rows before the first token.
-Rotary rig_rotary(Rig *rig, u32 pairs);

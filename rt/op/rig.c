@@ -1,19 +1,17 @@
-#include "tests/support/rig.h"
+#include "rt/op/rig.h"
 
-#include <criterion/criterion.h>
-
-#include "rt/base/os.h"
 #include "rt/base/random.h"
-#include "rt/cpu/cpu.h"
-#include "rt/cpu/executor.h"
-#include "rt/cuda/cuda.h"
 #include "rt/op/reference.h"
 
 #define MAX_OPS 64
 #define MAX_BUFFERS 64
 #define MAX_EXPERT_LAYERS 8
 #define ROTARY_PAST_ROWS 8
-#define CPU_THREADS 3
+#define ARENA_BYTES (3 * GIB)
+#define SAMPLED_TOKENS 3
+// Primes, so that no tile or table repeats with them.
+#define TALL_PERIOD 509
+#define ALIKE_EXPERTS 3
 #define PAGE_BYTES 4096
 #define POISON 0xFF
 #define POISONED_BF16 0xFFFF
@@ -43,7 +41,10 @@ typedef struct {
 struct Rig {
     const RigCase *test;
     Backend *backend;
+    bool is_reference;
+    Error failure; // The first.
     Arena arena;
+    Arena reference_arena;
     Random random;
     Op ops[MAX_OPS];
     Plan plan;
@@ -54,15 +55,36 @@ struct Rig {
     u32 buffer_count;
 };
 
+static bool has_failed(const Rig *rig)
+{
+    return rig->failure.kind != ERR_NONE;
+}
+
 static void finish(Rig *rig)
 {
-    Error err = {0};
-    cr_assert(rig->backend->finish(rig->backend, &err), "%s: %s", rig->test->name, err.message);
+    if (!has_failed(rig))
+        rig->backend->finish(rig->backend, &rig->failure);
+}
+
+static void *allocate(Rig *rig, u64 bytes)
+{
+    return has_failed(rig) ? NULL
+                           : rig->backend->allocate(rig->backend, MAX(bytes, 1), &rig->failure);
 }
 
 static void upload(Rig *rig, void *to, const void *host, u64 bytes)
 {
-    rig->backend->upload(rig->backend, to, host, bytes);
+    if (bytes > 0 && !has_failed(rig))
+        rig->backend->upload(rig->backend, to, host, bytes);
+    finish(rig);
+}
+
+// Fills `bytes` with repeats of a pattern. The backend copies much faster than it uploads.
+static void upload_repeated(Rig *rig, u8 *to, u64 bytes, const void *pattern, u64 pattern_bytes)
+{
+    upload(rig, to, pattern, MIN(pattern_bytes, bytes));
+    for (u64 done = pattern_bytes; done < bytes && !has_failed(rig); done *= 2)
+        rig->backend->copy(rig->backend, to + done, to, MIN(done, bytes - done));
     finish(rig);
 }
 
@@ -82,20 +104,38 @@ void rig_add_op(Rig *rig, Op op)
     rig->ops[rig->plan.count++] = op;
 }
 
+u32 rig_copies(const Rig *rig)
+{
+    return rig->is_reference ? 0 : rig->test->copies;
+}
+
 void *rig_copy(Rig *rig, const void *host, u64 bytes)
 {
-    Error err = {0};
-    void *at = rig->backend->allocate(rig->backend, MAX(bytes, 1), &err);
-    cr_assert(at != NULL, "%s: %s", rig->test->name, err.message);
-    if (bytes > 0)
-        upload(rig, at, host, bytes);
+    void *at = allocate(rig, bytes);
+    upload(rig, at, host, bytes);
     return at;
+}
+
+void *rig_clone(Rig *rig, const void *original, u64 bytes)
+{
+    void *at = allocate(rig, bytes);
+    if (at)
+        rig->backend->copy(rig->backend, at, original, bytes);
+    return at;
+}
+
+static void poison(Rig *rig, void *at, u64 bytes)
+{
+    Arena scratch = rig->arena;
+    u64 pattern_bytes = MIN(bytes, MIB);
+    upload_repeated(rig, at, bytes, poisoned_host(&scratch, pattern_bytes), pattern_bytes);
 }
 
 void *rig_poisoned(Rig *rig, u64 bytes)
 {
-    Arena scratch = rig->arena;
-    return rig_copy(rig, poisoned_host(&scratch, bytes), bytes);
+    void *at = allocate(rig, bytes);
+    poison(rig, at, bytes);
+    return at;
 }
 
 f32 *rig_values(Rig *rig, u64 count, f32 low, f32 high)
@@ -131,7 +171,7 @@ static Rows add_rows(Rig *rig, u32 width, Buffer buffer)
     buffer.kind = BUFFER_ROWS;
     buffer.width = width;
     buffer.stride = (u32)round_up(width, 4);
-    buffer.bytes = sizeof(f32) * rig->test->max_tokens * buffer.stride;
+    buffer.bytes = sizeof(f32) * rig->plan.max_tokens * buffer.stride;
     return (Rows){add_buffer(rig, buffer), buffer.stride};
 }
 
@@ -143,6 +183,11 @@ Rows rig_input(Rig *rig, u32 width)
 Rows rig_output(Rig *rig, u32 width)
 {
     return add_rows(rig, width, (Buffer){.name = "output", .is_checked = true});
+}
+
+Rows rig_tall_output(Rig *rig, u32 width)
+{
+    return rig_output(rig, rig->is_reference ? MIN(width, TALL_PERIOD) : width);
 }
 
 Rows rig_residual(Rig *rig, u32 width)
@@ -176,7 +221,7 @@ static Selection add_selection(Rig *rig, u32 budget, u32 block_tokens, bool is_i
         .kind = BUFFER_SELECTION,
         .is_filled = is_input,
         .is_checked = !is_input,
-        .bytes = sizeof(u32) * rig->test->max_tokens * budget,
+        .bytes = sizeof(u32) * rig->plan.max_tokens * budget,
         .width = budget,
         .block_tokens = block_tokens,
     };
@@ -195,7 +240,7 @@ Selection rig_output_selection(Rig *rig, u32 budget, u32 block_tokens)
 
 Rotary rig_rotary(Rig *rig, u32 pairs)
 {
-    u64 bytes = sizeof(f32) * (ROTARY_PAST_ROWS + rig->test->max_tokens) * 2 * pairs;
+    u64 bytes = sizeof(f32) * (ROTARY_PAST_ROWS + rig->plan.max_tokens) * 2 * pairs;
     const f32 *at = add_buffer(
         rig, (Buffer){"rotary", BUFFER_ROTARY, .is_filled = true, .bytes = bytes, .width = pairs});
     return (Rotary){at + (u64)ROTARY_PAST_ROWS * 2 * pairs, pairs};
@@ -268,21 +313,63 @@ Weight rig_weight(Rig *rig, u32 format, u32 rows, u32 cols)
     return weight;
 }
 
-const ExpertLayer *rig_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width)
+Weight rig_tall_weight(Rig *rig, u32 format, u32 rows, u32 cols)
+{
+    if (rig->is_reference)
+        return rig_weight(rig, format, MIN(rows, TALL_PERIOD), cols);
+    Arena scratch = rig->arena;
+    Weight period = random_weight(&scratch, &rig->random, format, MIN(rows, TALL_PERIOD), cols);
+    Weight weight = period;
+    weight.rows = rows;
+    u8 *codes = allocate(rig, weight_code_bytes(&weight));
+    u8 *scales = period.scales ? allocate(rig, weight_scale_bytes(&weight)) : NULL;
+    upload_repeated(rig, codes, weight_code_bytes(&weight), period.codes,
+                    weight_code_bytes(&period));
+    upload_repeated(rig, scales, weight_scale_bytes(&weight), period.scales,
+                    weight_scale_bytes(&period));
+    weight.codes = codes;
+    weight.scales = scales;
+    return weight;
+}
+
+static Expert random_expert(Rig *rig, u32 format, u32 hidden, u32 width)
+{
+    Expert expert = {0};
+    expert.gate = random_weight(&rig->arena, &rig->random, format, width, hidden);
+    expert.up = random_weight(&rig->arena, &rig->random, format, width, hidden);
+    expert.down = random_weight(&rig->arena, &rig->random, format, hidden, width);
+    return expert;
+}
+
+static const ExpertLayer *add_layer(Rig *rig, const Expert *experts, u32 count)
 {
     u32 index = rig->workload.expert_layer_count++;
     ASSERT(index < MAX_EXPERT_LAYERS);
-    Expert *experts = NEW(&rig->arena, Expert, count);
-    u8 *bank = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
-    for (u32 i = 0; i < count; i++) {
-        experts[i].gate = random_weight(&rig->arena, &rig->random, format, width, hidden);
-        experts[i].up = random_weight(&rig->arena, &rig->random, format, width, hidden);
-        experts[i].down = random_weight(&rig->arena, &rig->random, format, hidden, width);
-    }
-    u8 *bank_end = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
-    rig->backend->pin(rig->backend, bank, (u64)(bank_end - bank));
     rig->expert_layers[index] = (ExpertLayer){experts, count, index};
     return &rig->expert_layers[index];
+}
+
+const ExpertLayer *rig_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width)
+{
+    Expert *experts = NEW(&rig->arena, Expert, count);
+    u8 *bank = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
+    for (u32 i = 0; i < count; i++)
+        experts[i] = random_expert(rig, format, hidden, width);
+    u8 *bank_end = arena_push(&rig->arena, 1, 0, PAGE_BYTES);
+    rig->backend->pin(rig->backend, bank, (u64)(bank_end - bank));
+    return add_layer(rig, experts, count);
+}
+
+const ExpertLayer *rig_alike_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width)
+{
+    Expert *experts = NEW(&rig->arena, Expert, count);
+    for (u32 i = 0; i < MIN(count, ALIKE_EXPERTS); i++)
+        experts[i] = random_expert(rig, format, hidden, width);
+    for (u32 i = ALIKE_EXPERTS; i < count; i++) {
+        experts[i] = experts[i % ALIKE_EXPERTS];
+        experts[i].down.gain *= uniform(&rig->random, 0.5f, 1.5f);
+    }
+    return add_layer(rig, experts, count);
 }
 
 static void fill_rows(f32 *rows, const Buffer *buffer, Span span, Random *random)
@@ -329,24 +416,55 @@ static void refill(Rig *rig, const Buffer *buffer, Span span)
     if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_BF16_VALUES ||
         buffer->kind == BUFFER_RECORDS)
         return;
+    poison(rig, buffer->at, buffer->bytes);
+    if (!buffer->is_filled)
+        return;
     Arena scratch = rig->arena;
-    void *host = poisoned_host(&scratch, buffer->bytes);
-    if (buffer->is_filled && buffer->kind == BUFFER_ROWS)
+    u64 bytes =
+        buffer->kind == BUFFER_ROWS ? sizeof(f32) * span.count * buffer->stride : buffer->bytes;
+    void *host = poisoned_host(&scratch, bytes);
+    if (buffer->kind == BUFFER_ROWS)
         fill_rows(host, buffer, span, &rig->random);
-    if (buffer->is_filled && buffer->kind == BUFFER_SELECTION)
+    if (buffer->kind == BUFFER_SELECTION)
         fill_selection(host, buffer, span, &rig->random);
     if (buffer->kind == BUFFER_ROTARY)
         fill_rotary(host, buffer->width, span);
-    upload(rig, buffer->at, host, buffer->bytes);
+    upload(rig, buffer->at, host, bytes);
 }
 
-static void run(Rig *rig, Span span)
+static void fill(Rig *rig, Span span)
 {
     ASSERT(span.count <= rig->plan.max_tokens);
     for (u32 i = 0; i < rig->buffer_count; i++)
         refill(rig, &rig->buffers[i], span);
     upload(rig, rig->step, &(Step){span.first}, sizeof(Step));
+}
+
+static void run(Rig *rig, Span span)
+{
     rig->backend->run(rig->backend, (Run){.first_token = span.first, .tokens = span.count});
+    finish(rig);
+}
+
+static u32 compared_rows(const Rig *rig, Span span)
+{
+    return rig->test->is_sampled ? MIN(span.count, SAMPLED_TOKENS) : span.count;
+}
+
+// Evenly spread from the first token to the last.
+static u32 compared_token(const Rig *rig, Span span, u32 row)
+{
+    return (u32)((u64)row * (span.count - 1) / (MAX(compared_rows(rig, span), 2) - 1));
+}
+
+static f32 *row_of(const Buffer *buffer, u32 row)
+{
+    return rows_at((Rows){buffer->at, buffer->stride}, row);
+}
+
+static void download_row(Rig *rig, f32 *host, const Buffer *buffer, u32 row)
+{
+    rig->backend->download(rig->backend, host, row_of(buffer, row), buffer->width * sizeof(f32));
     finish(rig);
 }
 
@@ -425,16 +543,34 @@ static bool selections_agree(const u32 *got, const u32 *expected, const Buffer *
     return true;
 }
 
+static bool rows_agree(Rig *rig, Rig *reference, u32 index, Span span, Error *err)
+{
+    const Buffer *buffer = &rig->buffers[index];
+    const Buffer *expected_buffer = &reference->buffers[index];
+    for (u32 row = 0; row < compared_rows(rig, span); row++) {
+        Arena scratch = rig->arena;
+        u32 token = compared_token(rig, span, row);
+        f32 *got = NEW(&scratch, f32, buffer->width);
+        f32 *expected = NEW(&scratch, f32, buffer->width);
+        download_row(rig, got, buffer, token);
+        for (u32 i = 0; i < buffer->width; i++)
+            expected[i] = row_of(expected_buffer, row)[i % expected_buffer->width];
+        if (!vectors_agree(got, expected, buffer->width, rig->test->tolerance, err))
+            return fail_within(err, "row %u", token);
+    }
+    return true;
+}
+
 static bool buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error *err)
 {
-    Arena scratch = rig->arena;
     const Buffer *buffer = &rig->buffers[index];
+    if (buffer->kind == BUFFER_ROWS)
+        return rows_agree(rig, reference, index, span, err);
+    Arena scratch = rig->arena;
     const void *got = download(rig, &scratch, buffer);
-    const void *expected = download(reference, &scratch, &reference->buffers[index]);
+    const void *expected = reference->buffers[index].at;
     f32 tolerance = rig->test->tolerance;
     switch (buffer->kind) {
-    case BUFFER_VALUES:
-        return vectors_agree(got, expected, buffer->bytes / sizeof(f32), tolerance, err);
     case BUFFER_BF16_VALUES:
         return caches_agree(got, expected, buffer->bytes / sizeof(bf16), tolerance, scratch, err);
     case BUFFER_RECORDS:
@@ -442,91 +578,104 @@ static bool buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error 
     case BUFFER_SELECTION:
         return selections_agree(got, expected, buffer, span, err);
     default:
-        for (u64 row = 0; row < span.count; row++) {
-            u64 at = row * buffer->stride;
-            if (!vectors_agree((const f32 *)got + at, (const f32 *)expected + at, buffer->width,
-                               tolerance, err))
-                return fail_within(err, "row %lu", row);
-        }
-        return true;
+        return vectors_agree(got, expected, buffer->bytes / sizeof(f32), tolerance, err);
     }
 }
 
-static Workers *shared_workers(Arena *arena)
+static Rig *build(Arena *arena, const RigCase *test, Backend *backend, bool is_reference)
 {
-    static Workers *workers;
-    Error err = {0};
-    if (!workers)
-        workers = workers_start(arena, CPU_THREADS, &err);
-    cr_assert(workers != NULL, "%s", err.message);
-    return workers;
-}
-
-static Backend *open_device(Arena *arena, const RigCase *test)
-{
-    if (test->device != RIG_CUDA)
-        return cpu_open(arena, shared_workers(arena),
-                        test->device == RIG_CPU ? vector_best() : &vector_scalar);
-    Error err = {0};
-    CudaOptions options = {.target = test->target};
-    if (!options.target)
-        options.target = os_environment("NIBBLE_TEST_TARGET");
-    Backend *backend = cuda_open(arena, options, &err);
-    cr_assert(backend != NULL, "%s: %s", test->name, err.message);
-    return backend;
-}
-
-static Rig *rig_open(Arena *arena, const RigCase *test, Backend *backend)
-{
+    u32 longest = 1;
+    for (u32 i = 0; i < COUNT_OF(test->runs); i++)
+        longest = MAX(longest, test->runs[i]);
     Rig *rig = NEW(arena, Rig, 1);
     rig->test = test;
     rig->backend = backend;
-    rig->arena = arena_split(arena, 4 * GIB);
+    rig->is_reference = is_reference;
+    rig->arena = arena_split(arena, ARENA_BYTES);
     rig->step = rig_poisoned(rig, sizeof(Step));
-    rig->plan = (Plan){.ops = rig->ops, .max_tokens = test->max_tokens, .step = rig->step};
+    rig->plan = (Plan){.ops = rig->ops, .step = rig->step};
+    rig->plan.max_tokens = is_reference ? compared_rows(rig, (Span){0, longest}) : test->max_tokens;
     rig->workload = (Workload){.plans = &rig->plan,
                                .plan_count = 1,
                                .expert_layers = rig->expert_layers,
                                .cache_slots = test->cache_slots};
     test->build(rig, test->shape);
-
-    Error err = {0};
-    if (test->is_hybrid) {
-        const Weight *up = &rig->expert_layers->experts->up;
-        ExpertExecutor *executor =
-            cpu_executor_open(arena, shared_workers(arena), vector_best(), up->cols, up->rows,
-                              rig->expert_layers->count, &err);
-        cr_assert(executor != NULL, "%s", err.message);
-        rig->workload.misses = (MissPolicy){true, executor, true, test->fetch_count};
-    }
-    u64 bytes;
-    bool is_ready = backend->measure(backend, &rig->workload, &bytes, &err) &&
-                    backend->prepare(backend, &rig->workload, &err);
-    cr_assert(is_ready, "%s: %s", test->name, err.message);
     return rig;
 }
 
-void rig_check(const RigCase *test)
+Rig *rig_build(Arena *arena, const RigCase *test, Backend *backend)
 {
-    Arena arena = arena_reserve(9 * GIB);
-    Rig *reference = rig_open(&arena, test, reference_open(&arena));
-    Rig *rig = rig_open(&arena, test, open_device(&arena, test));
+    Rig *rig = build(arena, test, backend, false);
+    rig->reference_arena = arena_split(arena, ARENA_BYTES + MIB);
+    return rig;
+}
+
+Workload *rig_workload(Rig *rig)
+{
+    return &rig->workload;
+}
+
+static bool is_sound(const Rig *rig, Error *err)
+{
+    if (has_failed(rig))
+        *err = rig->failure;
+    return !has_failed(rig);
+}
+
+static bool prepare(Rig *rig, Error *err)
+{
+    Backend *backend = rig->backend;
+    u64 bytes;
+    return is_sound(rig, err) && backend->measure(backend, &rig->workload, &bytes, err) &&
+           backend->prepare(backend, &rig->workload, err);
+}
+
+// The reference gets the inputs of the sampled tokens.
+static void run_both(Rig *rig, Rig *reference, Span span)
+{
+    Span compared = {span.first, compared_rows(rig, span)};
+    fill(rig, span);
+    fill(reference, compared);
+    for (u32 i = 0; i < rig->buffer_count && rig->test->is_sampled; i++) {
+        ASSERT(rig->buffers[i].kind == BUFFER_ROWS);
+        for (u32 row = 0; row < compared.count && rig->buffers[i].is_filled; row++)
+            download_row(rig, row_of(&reference->buffers[i], row), &rig->buffers[i],
+                         compared_token(rig, span, row));
+    }
+    run(rig, span);
+    run(reference, compared);
+}
+
+bool rig_verify(Rig *rig, Error *err)
+{
+    const RigCase *test = rig->test;
+    Arena arena = rig->reference_arena;
+    Rig *reference = build(&arena, test, reference_open(&arena), true);
+    if (!prepare(reference, err) || !prepare(rig, err))
+        return false;
 
     u32 comparisons = 0;
     Span span = {.first = test->first_token};
     for (u32 number = 0; number < COUNT_OF(test->runs) && test->runs[number] > 0; number++) {
         span = (Span){span.first + span.count, test->runs[number]};
-        run(reference, span);
-        run(rig, span);
+        run_both(rig, reference, span);
+        if (!is_sound(rig, err))
+            return false;
         for (u32 i = 0; i < rig->buffer_count; i++) {
             if (!rig->buffers[i].is_checked)
                 continue;
-            Error err = {0};
-            cr_assert(buffers_agree(rig, reference, i, span, &err),
-                      "%s: buffer %u (%s), run %u (%u tokens from %u): %s", test->name, i,
-                      rig->buffers[i].name, number, span.count, span.first, err.message);
+            if (!buffers_agree(rig, reference, i, span, err))
+                return fail_within(err, "buffer %u (%s), run %u (%u tokens from %u)", i,
+                                   rig->buffers[i].name, number, span.count, span.first);
             comparisons++;
         }
     }
-    cr_assert(comparisons > 0, "%s compares nothing", test->name);
+    ASSERT(comparisons > 0);
+    return is_sound(rig, err);
+}
+
+void rig_run(Rig *rig, Span span)
+{
+    fill(rig, span);
+    run(rig, span);
 }

@@ -1,0 +1,50 @@
+#include <criterion/criterion.h>
+
+#include "rt/base/os.h"
+#include "rt/cpu/cpu.h"
+#include "rt/cpu/executor.h"
+#include "rt/cuda/cuda.h"
+#include "tests/support/rig.h"
+
+#define CPU_THREADS 3
+
+static Workers *shared_workers(Arena *arena)
+{
+    static Workers *workers;
+    Error err = {0};
+    if (!workers)
+        workers = workers_start(arena, CPU_THREADS, &err);
+    cr_assert(workers != NULL, "%s", err.message);
+    return workers;
+}
+
+static Backend *open_device(Arena *arena, const RigCase *test)
+{
+    if (test->device != RIG_CUDA)
+        return cpu_open(arena, shared_workers(arena),
+                        test->device == RIG_CPU ? vector_best() : &vector_scalar);
+    Error err = {0};
+    CudaOptions options = {.target = test->target};
+    if (!options.target)
+        options.target = os_environment("NIBBLE_TEST_TARGET");
+    Backend *backend = cuda_open(arena, options, &err);
+    cr_assert(backend != NULL, "%s: %s", test->name, err.message);
+    return backend;
+}
+
+void rig_check(const RigCase *test)
+{
+    Arena arena = arena_reserve(9 * GIB);
+    Rig *rig = rig_build(&arena, test, open_device(&arena, test));
+    Error err = {0};
+    Workload *workload = rig_workload(rig);
+    if (test->is_hybrid) {
+        const Weight *up = &workload->expert_layers->experts->up;
+        ExpertExecutor *executor =
+            cpu_executor_open(&arena, shared_workers(&arena), vector_best(), up->cols, up->rows,
+                              workload->expert_layers->count, &err);
+        cr_assert(executor != NULL, "%s", err.message);
+        workload->misses = (MissPolicy){true, executor, true, test->fetch_count};
+    }
+    cr_assert(rig_verify(rig, &err), "%s: %s", test->name, err.message);
+}
