@@ -1,5 +1,6 @@
 #include "rt/cli/freetoken.h"
 #include "rt/cli/options.h"
+#include "rt/engine/engine.h"
 
 #define MAX_NAME_BYTES 32
 
@@ -100,6 +101,41 @@ static bool parse_size(const char *text, u64 *bytes)
     return true;
 }
 
+static bool parse_kernel(const Option *option, Str entry, u64 *choice, Error *err)
+{
+    // In the order of Activations; FreeToken's own kernels follow, and are taken as W4A16.
+    static const Str kernels = S("auto|w4a16|w4a4|triton|marlin|b12x");
+    i64 equals = str_find(entry, S("="), 0);
+    Str kind = equals < 0 ? S("moe") : str_slice(entry, 0, (u64)equals);
+    Str kernel = str_slice(entry, (u64)(equals + 1), entry.length);
+    bool is_ours = str_equal(kind, S("moe.nvfp4")) || str_equal(kind, S("moe"));
+    if (is_ours && parse_choice(kernels, kernel, choice)) {
+        if (*choice > ACTIVATIONS_W4A4)
+            *choice = ACTIVATIONS_W4A16;
+        return true;
+    }
+    bool is_other = equals >= 0 && !str_equal(kind, S("moe.nvfp4")) &&
+                    (str_starts_with(kind, S("moe")) || str_starts_with(kind, S("linear")));
+    if (!is_other)
+        return fail(err, ERR_USAGE, "%s takes %s, not \"%.*s\"", option->name, option->placeholder,
+                    STR_ARG(entry));
+    log_line("nibble: %s %.*s has no effect: only moe.nvfp4 has a choice of kernels", option->name,
+             STR_ARG(entry));
+    return true;
+}
+
+static bool parse_kernels(const Option *option, Str list, u64 *choice, Error *err)
+{
+    for (u64 at = 0; at <= list.length;) {
+        i64 comma = str_find(list, S(","), at);
+        u64 end = comma < 0 ? list.length : (u64)comma;
+        if (!parse_kernel(option, str_slice(list, at, end), choice, err))
+            return false;
+        at = end + 1;
+    }
+    return true;
+}
+
 static bool parse_value(const Option *option, const char *text, Setting *setting, Error *err)
 {
     setting->text = text;
@@ -128,6 +164,8 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
         return parse_size(text, &setting->integer) ||
                fail(err, ERR_USAGE, "%s takes a size with a unit, such as 32G or 500M, not \"%s\"",
                     option->name, text);
+    case VALUE_KERNELS:
+        return parse_kernels(option, str_from_c(text), &setting->integer, err);
     default:
         return true;
     }

@@ -16,7 +16,6 @@ const IdleFlag idle_flags[] = {
     {"--moe-prefill-demand-tokens", "N", "prefill fetches only the experts that it routes to"},
     {"--speculative-algorithm", "NAME", NO_DRAFTING, "off|none"},
     {"--speculative-num-steps", "N", NO_DRAFTING},
-    {"--quant-backend", "CHOICES", "for now, activations are never quantised", "auto"},
     {"--nvfp4-backend", "NAME", OWN_KERNELS, "auto"},
     {"--attention-backend", "NAME", OWN_KERNELS, "auto"},
     {"--dtype", "TYPE", OWN_KERNELS, "auto"},

@@ -67,6 +67,8 @@ static void write_plan_text(Text *out, const Inspection *inspection)
     const MemoryPlan *plan = &blueprint->plan;
     EngineInfo info = blueprint_describe(blueprint);
     text_format(out, "device     %s\n", info.device);
+    if (blueprint->w4a4.nvfp4_layers > 0)
+        text_format(out, "moe.nvfp4  prefill in %s\n", w4a4_describe(&blueprint->w4a4).at);
     if (!blueprint->backend->is_host) {
         write_kernels_text(out, "decode", &inspection->decode_kernels);
         write_kernels_text(out, "prefill", &inspection->prefill_kernels);
@@ -136,6 +138,8 @@ static void write_plan_json(Text *out, const Inspection *inspection)
     EngineInfo info = blueprint_describe(blueprint);
     text_append(out, S("{\"device\":"));
     json_write_string(out, str_from_c(info.device));
+    text_format(out, ",\"w4a4_layers\":%u,\"w4a4_layers_without_scales\":%u",
+                blueprint->w4a4.layers, blueprint->w4a4.unscaled_layers);
     write_kernels_json(out, "decode_kernels", &inspection->decode_kernels);
     write_kernels_json(out, "prefill_kernels", &inspection->prefill_kernels);
     text_format(out,

@@ -115,8 +115,9 @@ const Option options[OPTION_COUNT] = {
     [OPTION_SHARD_GIB] = {"--shard-gib", CHECKPOINT, VALUE_REAL, "GIB", "The size of a shard", "8",
                           1e-4, 1024},
     [OPTION_DTYPE] = {"--dtype", CHECKPOINT, VALUE_TEXT, "TYPE", "For FreeToken's sake; no effect"},
-    [OPTION_QUANT_BACKEND] = {"--quant-backend", CHECKPOINT, VALUE_TEXT, "CHOICES",
-                              "For FreeToken's sake; no effect"},
+    [OPTION_QUANT_BACKEND] = {"--quant-backend", ALL | CHECKPOINT, VALUE_KERNELS,
+                              "moe.nvfp4=auto|w4a16|w4a4",
+                              "Whether experts prefill on 4-bit activations; packing ignores it"},
 
     [OPTION_DEVICE] = {"--device", ALL, VALUE_CHOICE, "auto|cuda|cpu",
                        "auto takes the CPU when no GPU is usable", "auto"},

@@ -91,7 +91,8 @@ typedef enum {
     VALUE_CHOICE, // One of the words in `placeholder`, which "|" separates.
     VALUE_INTEGER,
     VALUE_REAL,
-    VALUE_SIZE, // Bytes, with a unit such as G.
+    VALUE_SIZE,    // Bytes, with a unit such as G.
+    VALUE_KERNELS, // FreeToken's list of kind=kernel. The integer is the choice for moe.nvfp4.
 } ValueKind;
 
 // Another program's word for one of an option's choices.

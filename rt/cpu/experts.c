@@ -44,16 +44,26 @@ static void spread(const void *context, u32 row, Arena scratch)
     (void)scratch;
     const ExpertsWork *work = context;
     const u32 *places = work->places + (u64)row * work->op->chosen;
-    for (u32 i = 0; i < work->op->chosen; i++)
-        memcpy(rows_at(work->outer, places[i]), rows_at(work->x, row), work->hidden * sizeof(f32));
+    const u32 *ids = work->ids + (u64)row * work->op->chosen;
+    for (u32 i = 0; i < work->op->chosen; i++) {
+        f32 *x = rows_at(work->outer, places[i]);
+        memcpy(x, rows_at(work->x, row), work->hidden * sizeof(f32));
+        if (work->op->is_w4a4)
+            reference_round_nvfp4(x, work->hidden, work->op->layer->experts[ids[i]].up_input_scale);
+    }
 }
 
-static void activate(const void *context, u32 place, Arena scratch)
+static void activate(const void *context, u32 choice, Arena scratch)
 {
     (void)scratch;
     const ExpertsWork *work = context;
     Input swiglu = {.kind = INPUT_SWIGLU, .x = work->inner};
-    reference_input(rows_at(work->inner, place), &swiglu, place, work->width);
+    u32 place = work->places[choice];
+    f32 *x = rows_at(work->inner, place);
+    reference_input(x, &swiglu, place, work->width);
+    if (work->op->is_w4a4)
+        reference_round_nvfp4(x, work->width,
+                              work->op->layer->experts[work->ids[choice]].down_input_scale);
 }
 
 static void add_scaled(f32 *sum, f32 share, const f32 *values, u32 count)

@@ -249,12 +249,15 @@ static void *opening_main(void *opening)
 static bool enter_context(Cuda *cuda, int device, const char *card)
 {
     if (!CU(cuda, cuCtxSetCurrent, cuda->context) ||
-        !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING) || !self_check(cuda))
+        !CU(cuda, cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING))
         return false;
 
     cuda->sm_count = attribute(cuda, device, CU_DEVICE_SM_COUNT);
     cuda->max_shared_bytes = attribute(cuda, device, CU_DEVICE_SHARED_BYTES_OPT_IN);
     cuda->l2_bytes = attribute(cuda, device, CU_DEVICE_L2_BYTES);
+    if (!self_check(cuda))
+        return false;
+    cuda->backend.has_fp4_mma = cuda->arch == 120;
     cuda->backend.name = str_format(cuda->arena, "%s (sm_%u)", card, cuda->arch).at;
     return cuda_ok(cuda);
 }
@@ -314,6 +317,7 @@ Backend *cuda_describe(Arena *arena, const char *target)
     cuda->backend.name = str_format(arena, "a described GPU (%s)", targets[i].name).at;
     cuda->backend.free_bytes = plenty_of_bytes;
     cuda->backend.measure = measure;
+    cuda->backend.has_fp4_mma = targets[i].arch == 120;
     cuda->arch = targets[i].arch;
     cuda->sm_count = targets[i].typical_sm_count;
     cuda->max_shared_bytes = targets[i].typical_shared_kib * KIB;

@@ -4,6 +4,7 @@
 #define WAVE_SLOTS 32
 #define BLANK_SLOTS 1
 #define GAINS_PER_EXPERT 3
+#define INPUTS_PER_EXPERT 2
 
 typedef struct {
     u32 layer_experts;
@@ -35,7 +36,8 @@ u64 expert_store_extra_bytes(const Workload *workload)
 {
     Extent extent = extent_of(workload);
     return (extent.passing_slots + BLANK_SLOTS) * extent.slot_bytes +
-           extent.table_entries * (sizeof(u8 *) + GAINS_PER_EXPERT * sizeof(f32));
+           extent.table_entries *
+               (sizeof(u8 *) + (GAINS_PER_EXPERT + INPUTS_PER_EXPERT) * sizeof(f32));
 }
 
 // Pieces that follow one another in the bank, as most checkpoints have them, go in one copy.
@@ -105,6 +107,7 @@ u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u3
 static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
 {
     f32(*gains)[GAINS_PER_EXPERT] = (void *)NEW(&scratch, f32, entries * GAINS_PER_EXPERT);
+    f32(*inputs)[INPUTS_PER_EXPERT] = (void *)NEW(&scratch, f32, entries * INPUTS_PER_EXPERT);
     for (u32 i = 0; i < cuda->workload.expert_layer_count; i++) {
         const ExpertLayer *layer = &cuda->workload.expert_layers[i];
         for (u32 id = 0; id < layer->count; id++) {
@@ -112,10 +115,15 @@ static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
             row[0] = layer->experts[id].down.gain;
             row[1] = layer->experts[id].gate.gain;
             row[2] = layer->experts[id].up.gain;
+            row = inputs[expert_number(cuda->experts, layer, id)];
+            row[0] = layer->experts[id].up_input_scale;
+            row[1] = layer->experts[id].down_input_scale;
         }
     }
     CU(cuda, cuMemcpyHtoDAsync_v2, cuda->experts->device_gains, gains, entries * sizeof *gains,
        cuda->stream);
+    CU(cuda, cuMemcpyHtoDAsync_v2, cuda->experts->device_input_scales, inputs,
+       entries * sizeof *inputs, cuda->stream);
     CU(cuda, cuStreamSynchronize, cuda->stream);
 }
 
@@ -172,6 +180,7 @@ void expert_store_open(Cuda *cuda)
         .addresses = (const u8 **)cuda_allocate_mapped(cuda, entries * sizeof(u8 *), &unused),
         .device_addresses = (const u8 **)cuda_allocate(cuda, entries * sizeof(u8 *)),
         .device_gains = cuda_allocate(cuda, entries * GAINS_PER_EXPERT * sizeof(f32)),
+        .device_input_scales = cuda_allocate(cuda, entries * INPUTS_PER_EXPERT * sizeof(f32)),
     };
     store->mailbox = cuda_allocate_mapped(cuda, extent.layer_experts * sizeof(u32),
                                           (void **)&store->device_mailbox);
@@ -196,7 +205,8 @@ DeviceExperts cuda_device_experts(Lowering *lowering, const ExpertLayer *layer)
         return (DeviceExperts){0};
     u64 first = expert_number(store, layer, 0);
     return (DeviceExperts){store->device_addresses + first,
-                           store->device_gains + first * GAINS_PER_EXPERT};
+                           store->device_gains + first * GAINS_PER_EXPERT,
+                           store->device_input_scales + first * INPUTS_PER_EXPERT};
 }
 
 u32 *expert_store_mailbox(const Cuda *cuda)

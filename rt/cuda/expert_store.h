@@ -27,6 +27,7 @@ struct ExpertStore {
     const u8 **addresses; // [expert], in pinned memory.
     const u8 **device_addresses;
     f32 *device_gains;
+    f32 *device_input_scales;
     u32 *mailbox; // A decode step's ids, or a prefill's token counts.
     u32 *device_mailbox;
 

@@ -161,13 +161,17 @@ void gemm_dense_bf16(Lowering *lowering, Bf16Rows x, const Weight *weight, Bf16R
     launch_parts(lowering, args, x, weight, 1);
 }
 
+u32 gemm_most_tiles(const Lowering *lowering, const SortedPairs *sorted, ExpertWave wave)
+{
+    u32 most_pairs = MIN(sorted->pairs, (u64)wave.count * lowering->tokens);
+    return most_pairs / GEMM_TILE_TOKENS + MIN(wave.count, most_pairs);
+}
+
 void gemm_experts(Lowering *lowering, const GemmExperts *work, ExpertWave wave)
 {
     const Weight *down = &work->shape->down;
     const SortedPairs *sorted = &work->sorted;
-    // Only the device knows how many tiles there are; blocks beyond them leave at once.
-    u32 most_pairs = MIN(sorted->pairs, (u64)wave.count * lowering->tokens);
-    u32 most_tiles = most_pairs / GEMM_TILE_TOKENS + MIN(wave.count, most_pairs);
+    u32 most_tiles = gemm_most_tiles(lowering, sorted, wave);
 
     GemmArgs to_results = {
         .x = work->hidden.at,

@@ -53,5 +53,8 @@ typedef struct {
     Bf16Rows results; // [place]
 } GemmExperts;
 
+// Only the device knows how many tiles a wave has; blocks beyond them leave at once.
+u32 gemm_most_tiles(const Lowering *lowering, const SortedPairs *sorted, ExpertWave wave);
+
 // Runs each of the wave's experts on its tokens: gate and up, then down.
 void gemm_experts(Lowering *lowering, const GemmExperts *work, ExpertWave wave);

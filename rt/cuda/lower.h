@@ -65,7 +65,8 @@ typedef struct {
     // [expert]: its slot, which holds the codes of down, gate and up, then their scales in the
     // same order, without gaps. Stale for an expert that is not in the current wave.
     const u8 *const *slots;
-    const f32 *gains; // [expert][3]: down, gate, up.
+    const f32 *gains;        // [expert][3]: down, gate, up.
+    const f32 *input_scales; // [expert][2]: up, down.
 } DeviceExperts;
 
 DeviceExperts cuda_device_experts(Lowering *lowering, const ExpertLayer *layer);

@@ -40,18 +40,26 @@ static CudaOpening *begin_opening_gpu(Arena *keep, const EngineOptions *options)
                               (CudaOptions){options->gpu, options->ptx_target, options->gpu_uuid});
 }
 
+// W4A4 depends on the backend, and changes the scratch memory that it needs.
+static bool plan_for_backend(Arena scratch, const MemoryRequest *request, Blueprint *out,
+                             Error *err)
+{
+    out->w4a4 =
+        w4a4_choose(out->model, out->loader, request->options->activations, request->backend);
+    return memory_plan(scratch, request, &out->plan, err);
+}
+
 // Sets request->backend, and out->device_wait_ns and out->plan.
 static bool choose_device(Arena *keep, Arena scratch, CudaOpening *gpu, MemoryRequest *request,
                           Blueprint *out, Error *err)
 {
-    MemoryPlan *plan = &out->plan;
     const EngineOptions *options = request->options;
     if (options->device != DEVICE_CPU) {
         u64 start_ns = os_monotonic_ns();
         request->backend =
             gpu ? cuda_finish_opening(gpu, err) : cuda_describe(keep, options->ptx_target);
         out->device_wait_ns = os_monotonic_ns() - start_ns;
-        if (request->backend && memory_plan(scratch, request, plan, err))
+        if (request->backend && plan_for_backend(scratch, request, out, err))
             return true;
         // Flags can mend these two, and the GPU is then far the better choice.
         bool is_mendable = err->kind == ERR_USAGE || (request->backend && err->kind == ERR_MEMORY);
@@ -61,7 +69,7 @@ static bool choose_device(Arena *keep, Arena scratch, CudaOpening *gpu, MemoryRe
         *err = (Error){0};
     }
     request->backend = cpu_open(keep, out->workers, vector_best());
-    return memory_plan(scratch, request, plan, err);
+    return plan_for_backend(scratch, request, out, err);
 }
 
 static u64 available_ram_bytes(const EngineOptions *options)
@@ -93,10 +101,12 @@ static const char *try_quantising(Arena *keep, Arena scratch, const Adviser *adv
     loader_restart(adviser->loader,
                    (Quantising){asked.dense_fp8 || more.dense_fp8, asked.head_fp8 || more.head_fp8,
                                 asked.experts_nvfp4 || more.experts_nvfp4});
-    request.model = model_declare(&scratch, request.model->config, adviser->loader);
+    Model *model = model_declare(&scratch, request.model->config, adviser->loader);
+    request.model = model;
     Error err;
     if (!loader_check(adviser->loader, &request.weights, &err))
         return NULL;
+    w4a4_choose(model, adviser->loader, request.options->activations, request.backend);
     const char *sizes = memory_plan_advice(keep, scratch, &request);
     return sizes ? str_format(keep, "%s%s", flags, sizes).at : NULL;
 }
@@ -176,7 +186,8 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
     out->workers = workers;
     bool fits = choose_device(keep, scratch, gpu, &adviser.request, out, err);
     out->backend = adviser.request.backend;
-    return fits && choose_strategy(options, out, err);
+    return fits && choose_strategy(options, out, err) &&
+           w4a4_want_scales(keep, model, out->loader, err);
 }
 
 EngineInfo blueprint_describe(const Blueprint *blueprint)

@@ -2,6 +2,7 @@
 // engine and inspecting a checkpoint both start here, so they cannot disagree.
 #pragma once
 #include "rt/engine/memory_plan.h"
+#include "rt/engine/w4a4.h"
 
 typedef struct {
     Loader *loader;
@@ -13,6 +14,7 @@ typedef struct {
     u64 device_wait_ns;
     MissPolicy misses;    // Still without its executor.
     MoeStrategy strategy; // The one that will run; MOE_AUTO on the CPU, or without experts.
+    W4a4Choice w4a4;
 } Blueprint;
 
 MUST_USE bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options,

@@ -32,11 +32,19 @@ typedef struct {
     void *context;
 } Errand;
 
+// Whether prefill rounds the inputs of NVFP4 experts to four bits.
+typedef enum {
+    ACTIVATIONS_AUTO, // On sm_120, if the checkpoint was calibrated for it.
+    ACTIVATIONS_W4A16,
+    ACTIVATIONS_W4A4,
+} Activations;
+
 // Zero means automatic.
 typedef struct {
     const char *folder; // From loader_find_folder.
     bool seeded;        // See LoaderOptions.
     Quantising quantising;
+    Activations activations;
     Device device;
     u32 gpu;
     const char *gpu_uuid;   // See CudaOptions.

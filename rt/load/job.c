@@ -67,7 +67,8 @@ static bool set_gain(const Job *job, const u8 *in, Error *err)
         return false;
     f32 stored = stored_float(job->tensor->info.dtype, in, 0);
     f32 gain = job->gain.divides ? 1 / stored : stored;
-    if (!__builtin_isfinite(gain) || __builtin_isnan(stored) || stored < 0)
+    bool is_usable = __builtin_isfinite(gain) && !__builtin_isnan(stored) && stored >= 0;
+    if (!is_usable && job->kind == JOB_GAIN)
         return fail(err, ERR_CHECKPOINT,
                     TENSOR_FORMAT " is %g, which is no usable scale; download the file again",
                     TENSOR_ARG(job->tensor), stored);
@@ -101,6 +102,7 @@ bool job_run(const Job *job, const u8 *staging, JobOutput output, Error *err)
     case JOB_DECODE_SCALES:
         return decode_scales(job, in, out, err);
     case JOB_GAIN:
+    case JOB_INPUT_SCALE:
         return set_gain(job, in[0].at, err);
     case JOB_RECODE:
         return recode(job, in, output, err);

@@ -23,6 +23,7 @@ typedef enum {
     JOB_SEED_BYTES,
     JOB_SEED_FLOATS,
     JOB_GAIN,
+    JOB_INPUT_SCALE, // As JOB_GAIN, but takes any value.
     JOB_INTEGERS,
 } JobKind;
 

@@ -1,6 +1,7 @@
 #include "rt/load/loader.h"
 
 #include "rt/base/os.h"
+#include "rt/load/input_scales.h"
 #include "rt/load/quant_config.h"
 #include "rt/load/transfer.h"
 
@@ -22,6 +23,7 @@ struct Loader {
     Catalog *catalog; // NULL for seeded weights.
     Manifest manifest;
     Quantising quantising;
+    WantedScales *wanted_scales;
     bool has_unquantisable;
     bool is_checked;
     Error err; // Of the first declaration that failed.
@@ -427,6 +429,22 @@ bool loader_check(Loader *loader, LoadSizes *sizes, Error *err)
     return true;
 }
 
+InputScales loader_input_scales(const Loader *loader, const ExpertLayer *layer, const char *module)
+{
+    bool is_intended = quant_config_intends_w4a4(&loader->config, str_from_c(module));
+    if (loader->catalog ? !input_scales_exist(loader->catalog, module, layer->count) : !is_intended)
+        return INPUT_SCALES_NONE;
+    return is_intended ? INPUT_SCALES_CALIBRATED : INPUT_SCALES_STORED;
+}
+
+bool loader_want_input_scales(Loader *loader, Arena *keep, const ExpertLayer *layer,
+                              const char *module, Error *err)
+{
+    ASSERT(loader->is_checked);
+    return !loader->catalog || input_scales_want(keep, loader->catalog, &loader->manifest, layer,
+                                                 module, &loader->wanted_scales, err);
+}
+
 RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err)
 {
     ASSERT(loader->is_checked && loader->catalog);
@@ -480,6 +498,8 @@ bool loader_read(Loader *loader, Backend *backend, Progress progress, Error *err
         log_line("nibble: not quantising matrices whose columns are no multiple of %d",
                  RECODE_COLS);
     bool ok = transfer(loader, backend, progress, err);
+    if (ok)
+        input_scales_settle(loader->wanted_scales);
     os_unmap(loader->plan_memory, PLAN_BYTES);
     loader->plan_memory = NULL;
     return ok;

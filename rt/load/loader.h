@@ -66,6 +66,19 @@ typedef struct {
 } LoadSizes;
 
 MUST_USE bool loader_check(Loader *loader, LoadSizes *sizes, Error *err);
+
+typedef enum {
+    INPUT_SCALES_NONE,
+    INPUT_SCALES_STORED,
+    INPUT_SCALES_CALIBRATED, // Stored, and the config says that W4A4 was intended.
+} InputScales;
+
+// For a layer that loader_experts has declared. It goes by names, and reads nothing.
+InputScales loader_input_scales(const Loader *loader, const ExpertLayer *layer, const char *module);
+// After loader_check: has loader_read fill in those input scales too.
+MUST_USE bool loader_want_input_scales(Loader *loader, Arena *keep, const ExpertLayer *layer,
+                                       const char *module, Error *err);
+
 // Before loader_read: leaves in their files the n-gram rows that need no conversion.
 MUST_USE RowReader *loader_leave_tables(Loader *loader, Arena *keep, Error *err);
 // Forgets all declarations, and keeps the headers: for planning with other formats.

@@ -21,16 +21,20 @@ Manifest manifest_start(Arena *arena)
     return manifest;
 }
 
-// Counts the most items that `values` numbers can take: codes, scales and a gain.
-static bool admit(Manifest *manifest, u64 values, Error *err)
+static bool admit_items(Manifest *manifest, u64 items, Error *err)
 {
-    u64 items = values / (JOB_BYTES / sizeof(f32)) + 3;
     if (items > MAX_ITEMS - manifest->item_count)
         return fail(
             err, ERR_CHECKPOINT,
             "the model has more weights than can be loaded; check the sizes in config.json");
     manifest->item_count += items;
     return true;
+}
+
+// Counts the most items that `values` numbers can take: codes, scales and a gain.
+static bool admit(Manifest *manifest, u64 values, Error *err)
+{
+    return admit_items(manifest, values / (JOB_BYTES / sizeof(f32)) + 3, err);
 }
 
 static Extent extent_of(const Tensor *tensor, u64 skipped, u64 bytes)
@@ -274,6 +278,17 @@ bool manifest_add_integers(Manifest *manifest, i64 *out, const Tensor *tensor, E
     Extent input = extent_of(tensor, 0, tensor->info.bytes);
     add_job(manifest, (Job){JOB_INTEGERS, SPACE_HOST, .tensor = tensor, .integers = out}, &input,
             1);
+    return true;
+}
+
+bool manifest_add_input_scale(Manifest *manifest, f32 *out, const Tensor *tensor, Error *err)
+{
+    if (!admit_items(manifest, 1, err))
+        return false;
+    Job job = {JOB_INPUT_SCALE, SPACE_HOST, .tensor = tensor,
+               .gain = {out, tensor->part == PART_INPUT_GLOBAL_SCALE}};
+    Extent input = extent_of(tensor, 0, tensor->info.bytes);
+    add_job(manifest, job, &input, 1);
     return true;
 }
 

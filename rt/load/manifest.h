@@ -59,5 +59,8 @@ MUST_USE bool manifest_add_table_shard(Manifest *manifest, Weight *shard,
 
 // Lays out the residents. Nothing may be added afterwards.
 void manifest_finish(Manifest *manifest);
+// These take no space, and so may be added even then.
+MUST_USE bool manifest_add_input_scale(Manifest *manifest, f32 *out, const Tensor *tensor,
+                                       Error *err);
 // After that: empties SPACE_TABLE, whose addresses then stay NULL.
 void manifest_drop_tables(Manifest *manifest);

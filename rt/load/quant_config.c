@@ -178,3 +178,31 @@ bool quant_config_format(const QuantConfig *config, Str module, u32 *format, Err
                 "the config asks for %.*s in %.*s, which is not supported; " SUPPORTED_FORMATS,
                 STR_ARG(algorithm->text), STR_ARG(module));
 }
+
+static bool has_4_bit_activations(const Json *groups)
+{
+    for (u32 i = 0; groups && groups->kind == JSON_OBJECT && i < groups->count; i++) {
+        const Json *bits =
+            json_get(json_get(&groups->members[i].value, "input_activations"), "num_bits");
+        if (bits && bits->kind == JSON_NUMBER && str_equal(bits->text, S("4")))
+            return true;
+    }
+    return false;
+}
+
+bool quant_config_intends_w4a4(const QuantConfig *config, Str module)
+{
+    const Json *quantization = config->quantization;
+    const Json *algorithm = json_get(quantization, "quant_algo");
+    const Json *groups = json_get(quantization, "config_groups");
+    const Json *has_scales = json_get(quantization, "with_input_scale");
+    if (has_scales && has_scales->kind == JSON_BOOL && !has_scales->boolean)
+        return false;
+    // Beside a list of layers, ModelOpt's groups can be wrong.
+    if (is_spelling_of(algorithm, "mixed_precision"))
+        return is_spelling_of(listed_algorithm(json_get(quantization, "quantized_layers"), module),
+                              "nvfp4");
+    if (is_spelling_of(algorithm, "nvfp4"))
+        return !groups || has_4_bit_activations(groups);
+    return !algorithm && has_4_bit_activations(groups);
+}

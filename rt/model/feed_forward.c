@@ -21,8 +21,9 @@ void feed_forward_declare(Scope layer, bool has_experts, FeedForwardWeights *out
 
     const ExpertsConfig *config = &model->config->experts;
     Expert *experts = NEW(scope.arena, Expert, config->count);
-    loader_experts(scope.loader, experts, config->count, hidden, config->width, "%sexperts",
-                   scope.prefix);
+    out->routed_module = str_format(scope.arena, "%sexperts", scope.prefix).at;
+    loader_experts(scope.loader, experts, config->count, hidden, config->width, "%s",
+                   out->routed_module);
     u32 index = model->expert_layer_count++;
     model->expert_layers[index] = (ExpertLayer){experts, config->count, index};
     out->routed = &model->expert_layers[index];
@@ -52,6 +53,8 @@ void feed_forward_add(Builder *builder, const FeedForwardWeights *weights, Input
         .layer = weights->routed,
         .chosen = config->chosen,
         .renormalise = config->renormalise,
+        .is_w4a4 =
+            weights->routed->prefills_w4a4 && builder->pass->plan.max_tokens > DECODE_MAX_TOKENS,
         .has_shared = config->shared_width > 0,
         .out = out,
     };

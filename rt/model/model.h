@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     Expert dense;              // The whole block, or the shared expert.
     const ExpertLayer *routed; // Or NULL.
+    const char *routed_module; // As the loader knows them.
     Weight router;
     Weight shared_gate;
 } FeedForwardWeights;

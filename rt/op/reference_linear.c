@@ -18,6 +18,27 @@ void reference_input(f32 *out, const Input *in, u32 row, u32 cols)
     }
 }
 
+static f32 largest_magnitude(const f32 *x, u32 count)
+{
+    f32 largest = 0;
+    for (u32 i = 0; i < count; i++)
+        largest = MAX(largest, __builtin_fabsf(x[i]));
+    return largest;
+}
+
+void reference_round_nvfp4(f32 *x, u32 count, f32 input_scale)
+{
+    if (input_scale == 0)
+        input_scale =
+            MAX(largest_magnitude(x, count) / (E2M1_MAX * E4M3_MAX), (f32)W4A4_LEAST_INPUT_SCALE);
+    for (f32 *block = x; block < x + count; block += NVFP4_GROUP) {
+        f32 wanted = largest_magnitude(block, NVFP4_GROUP) / E2M1_MAX / input_scale;
+        f32 step = e4m3_to_f32(e4m3_from_f32(wanted)) * input_scale;
+        for (u32 i = 0; i < NVFP4_GROUP; i++)
+            block[i] = step == 0 ? 0 : e2m1_to_f32(e2m1_from_f32(block[i] / step, 1)) * step;
+    }
+}
+
 void reference_output(const Output *out, u32 row, const f32 *result, u32 count)
 {
     f32 *y = rows_at(out->y, row);
@@ -82,8 +103,13 @@ static void add_product(f32 *sum, f32 share, const Weight *down, const f32 *x, A
         sum[i] += share * product[i];
 }
 
-static void add_expert(f32 *sum, f32 share, const Expert *expert, const f32 *x, Arena scratch)
+static void add_expert(f32 *sum, f32 share, const Expert *expert, bool is_w4a4, const f32 *input,
+                       Arena scratch)
 {
+    u32 hidden = expert->up.cols;
+    f32 *x = memcpy(NEW(&scratch, f32, hidden), input, hidden * sizeof(f32));
+    if (is_w4a4)
+        reference_round_nvfp4(x, hidden, expert->up_input_scale);
     u32 width = expert->up.rows;
     f32 *gate = NEW(&scratch, f32, width);
     f32 *up = NEW(&scratch, f32, width);
@@ -91,6 +117,8 @@ static void add_expert(f32 *sum, f32 share, const Expert *expert, const f32 *x, 
     reference_multiply(up, &expert->up, x, scratch);
     for (u32 i = 0; i < width; i++)
         up[i] *= silu(gate[i]);
+    if (is_w4a4)
+        reference_round_nvfp4(up, width, expert->down_input_scale);
     add_product(sum, share, &expert->down, up, scratch);
 }
 
@@ -106,7 +134,7 @@ void reference_experts(const ExpertsOp *op, TokenPlace token, Arena scratch)
 
     f32 *sum = NEW(&scratch, f32, hidden);
     for (u32 i = 0; i < op->chosen; i++)
-        add_expert(sum, weights[i], &op->layer->experts[ids[i]], x, scratch);
+        add_expert(sum, weights[i], &op->layer->experts[ids[i]], op->is_w4a4, x, scratch);
     if (op->has_shared) {
         f32 *inner = NEW(&scratch, f32, op->shared_down.cols);
         reference_input(inner, &op->shared_in, token.row, op->shared_down.cols);

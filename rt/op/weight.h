@@ -35,6 +35,10 @@ typedef struct {
     Weight gate;
     Weight up;
     Weight down;
+    // For W4A4: calibrated max|x| / (6 * 448) of what gate and up take, and of what down takes.
+    // With 0, each token's own values give it.
+    f32 up_input_scale;
+    f32 down_input_scale;
 } Expert;
 
 // One layer's routed experts, in host banks. They share their shapes and one format.
@@ -42,6 +46,7 @@ typedef struct {
     const Expert *experts;
     u32 count;
     u32 index; // Among the model's expert layers.
+    bool prefills_w4a4;
 } ExpertLayer;
 
 // What one expert takes in a GPU cache.

@@ -74,6 +74,7 @@ MODELS = {
 def models(tmp_path_factory):
     """Gives the flags of each model. Four layers have every kind that the whole model has."""
     flags = {"toy": [ROOT / "tests/toy/model"]}
+    flags["w4a4"] = [*flags["toy"], "--quant-backend", "moe.nvfp4=w4a4"]
     for name, (model_type, shapes, storage) in MODELS.items():
         folder = tmp_path_factory.mktemp("config")
         config = recipes.make_config(model_type, shapes | {"num_hidden_layers": 4})
@@ -128,3 +129,16 @@ def test_a_kernel_short_of_registers_is_caught(models):
     assert re.search(
         r"[1-9]\d* bytes spill", fault(re.sub(r"maxnreg \d+", "maxnreg 40", text), "sm_89")
     )
+
+
+def test_w4a4_multiplies_with_the_block_scaled_instruction_on_sm_120(models, tmp_path):
+    if not PTXAS or not shutil.which("nvdisasm"):
+        pytest.skip("ptxas or nvdisasm is absent")
+    texts = [t for t in kernel_texts(models["w4a4"], "sm_120") if kernel_name(t) == "w4a4_gemm"]
+    assert len(texts) == 2
+    for text in texts:
+        command = [PTXAS, "--gpu-name", TARGETS["sm_120"], "-o", tmp_path / "cubin", "-"]
+        subprocess.run(command, input=text, text=True, check=True)
+        listing = subprocess.check_output(["nvdisasm", tmp_path / "cubin"], text=True)
+        products = set(re.findall(r"\b[A-Z]MMA\S*", listing))
+        assert products == {"OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"}

@@ -102,7 +102,7 @@ def test_flags_without_effect_say_so_once_and_those_that_are_met_do_not(scripted
         "--moe-cpu-layers": "0,1",
         "--speculative-algorithm": "mtp",
         "--speculative-num-steps": 3,
-        "--quant-backend": "moe.nvfp4=w4a4",
+        "--quant-backend": "linear=marlin",
         "--max-running-requests": 4,
     }
     flags = [f"{name}={value}" for name, value in noticed.items()]

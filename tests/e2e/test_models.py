@@ -90,7 +90,8 @@ def test_they_agree_under_each_strategy(name, flags, device, checkpoint):
 @pytest.mark.parametrize("name", ["flash-next-mxfp8", "qwen3.5-moe"])
 def test_they_agree_on_each_generation_of_card(name, target, device, checkpoint):
     if device == "sim":
-        flags, env = (), {"NIBBLE_SIM_ARCH": target}
+        # transformers does not round activations.
+        flags, env = ("--quant-backend", "moe.nvfp4=w4a16"), {"NIBBLE_SIM_ARCH": target}
     elif target == "sm_120":
         pytest.skip("a real card runs only its own target's text or an older one's")
     else:

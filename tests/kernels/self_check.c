@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "rt/base/os.h"
+#include "rt/base/str.h"
 #include "rt/cuda/cuda.h"
 
 Test(cuda_self_check, keeps_the_sm_120_kernels_on_a_card_that_decodes_right)
@@ -16,4 +17,19 @@ Test(cuda_self_check, keeps_the_sm_120_kernels_on_a_card_that_decodes_right)
     cr_assert(backend != NULL, "%s", err.message);
     cr_assert(strcmp(backend->name + strlen(backend->name) - 8, "(sm_120)") == 0, "%s",
               backend->name);
+}
+
+Test(cuda_self_check, drops_the_sm_120_kernels_on_a_card_that_multiplies_wrongly)
+{
+    setenv("NIBBLE_SIM_ARCH", "sm_120", 1);
+    setenv("NIBBLE_SIM_FAULTY_MMA", "1", 1);
+    Arena arena = arena_reserve(GIB);
+    Error err = {0};
+    Backend *backend = cuda_open(&arena, (CudaOptions){0}, &err);
+    cr_assert(backend != NULL, "%s", err.message);
+    if (str_find(str_from_c(backend->name), S("simulator"), 0) < 0)
+        cr_skip_test("only the simulator has that fault");
+
+    cr_assert(str_ends_with(str_from_c(backend->name), S("(sm_90)")), "%s", backend->name);
+    cr_assert(!backend->has_fp4_mma);
 }

@@ -1,4 +1,5 @@
 // Hand-worked values: e2m1 byte 0x52 is 1 then 3; e4m3 0x38 is 1 and 0x40 is 2; bf16 0x4040 is 3.
+#include "rt/op/reference.h"
 #include "tests/load/fixture.h"
 
 LOAD_SUITE(dialects);
@@ -324,5 +325,36 @@ Test(dialects, agrees_with_the_golden_values)
         }
         // `ct` was divided where we multiply by a reciprocal: two more roundings.
         cr_expect_leq(worst, i == 1 ? 0x1p-22f : 0, "%s", modules[i].name);
+    }
+}
+
+Test(dialects, w4a4_agrees_with_the_golden_values)
+{
+    enum {
+        TOKENS = 4,
+        ROWS = 32,
+        COLS = 128
+    };
+    copy_shared("checkpoints/generated-formats.safetensors", "model.safetensors");
+    Loader *loader = open_loader();
+    Weight weight;
+    const f32 *x;
+    const f32 *expected;
+    const f32 *input_scale;
+    loader_matrix(loader, &weight, ROWS, COLS, PLACE_BACKEND, "modelopt");
+    loader_vector(loader, &input_scale, 1, 0, "modelopt.input_scale");
+    loader_vector(loader, &x, (u64)TOKENS * COLS, 0, "w4a4.x");
+    loader_vector(loader, &expected, (u64)TOKENS * ROWS, 0, "w4a4.y");
+    load(loader);
+    for (u32 token = 0; token < TOKENS; token++, x += COLS, expected += ROWS) {
+        f32 rounded[COLS];
+        f32 y[ROWS];
+        memcpy(rounded, x, sizeof rounded);
+        reference_round_nvfp4(rounded, COLS, *input_scale);
+        reference_multiply(y, &weight, rounded, test_arena);
+        // The golden sums are in f64. Ours round in f32; one wrong code would cost 2^-8 or more.
+        f32 tolerance = 0x1p-18f * sqrtf(reference_dot(expected, expected, ROWS) / ROWS);
+        for (u32 row = 0; row < ROWS; row++)
+            cr_assert_leq(fabsf(y[row] - expected[row]), tolerance, "token %u, row %u", token, row);
     }
 }

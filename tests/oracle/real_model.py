@@ -36,6 +36,7 @@ COSTED = (
     "--lm-head fp8",
     "--experts stored",
     "--experts nvfp4",
+    "--experts nvfp4 --quant-backend moe.nvfp4=w4a4",
     "--dense fp8 --lm-head fp8 --experts nvfp4",
 )
 
@@ -142,7 +143,7 @@ def print_costs(source: reference.Source, options: argparse.Namespace) -> None:
             cost = math.expm1(statistics.fmean(losses))
             error = statistics.stdev(losses) / math.sqrt(len(losses))
             after = math.exp(-statistics.fmean(logprobs))
-            print(f"  {flags:44} {after:.3f}  {cost:+.1%} (standard error {error:.1%})", flush=True)
+            print(f"  {flags:48} {after:.3f}  {cost:+.1%} (standard error {error:.1%})", flush=True)
 
 
 def main() -> None:

@@ -84,6 +84,8 @@ CuResult cuInit(u32 flags)
     u64 vram_mib;
     if (flags || !read_number("NIBBLE_SIM_SEED", 0, &sim.seed) ||
         !read_number("NIBBLE_SIM_FAILING_GRAPH", 0, &sim.failing_graph) ||
+        !read_number("NIBBLE_SIM_FAULTY_MMA", 0, &sim.swaps_mma_scales) ||
+        !read_number("NIBBLE_SIM_REPORT_MMA", 0, &sim.reports_mmas) ||
         !read_number("NIBBLE_SIM_VRAM_MIB", 8192, &vram_mib))
         return CU_INVALID_VALUE;
     sim.vram_bytes = vram_mib * MIB;

@@ -3,7 +3,7 @@
 #include "tests/sim/memory.h"
 #include "tests/sim/shared.h"
 
-static void require_whole_warp(Warp *warp, const Instruction *in, u32 lanes)
+void require_whole_warp(Warp *warp, const Instruction *in, u32 lanes)
 {
     if (lanes != ALL_LANES)
         trap(warp, in, first_lane(lanes), CU_LAUNCH_FAILED,

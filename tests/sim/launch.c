@@ -227,6 +227,10 @@ CuResult launch_run(const KernelLaunch *launch)
     if (!setjmp(the_block.on_trap))
         run_grid(&the_block);
     _mm_setcsr(callers_mxcsr);
+    if (sim.reports_mmas && sim.scaled_mmas > 0)
+        fprintf(stderr, "simulator: %.*s ran %lu block-scaled mma\n",
+                TEXT_ARG(launch->kernel->name), sim.scaled_mmas);
+    sim.scaled_mmas = 0;
     // A kernel that waits before it releases the next one keeps it from meeting earlier ones.
     if (the_block.has_awaited && !the_block.has_released_early)
         the_block.first_unfinished = the_block.launch_number;

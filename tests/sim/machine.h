@@ -118,6 +118,7 @@ PRINTF_LIKE(5, 6)
 _Noreturn void trap(Warp *warp, const Instruction *in, u32 lane, CuResult error, const char *format,
                     ...);
 _Noreturn void trap_unset(Warp *warp, const Instruction *in, Operand source, u32 lanes);
+void require_whole_warp(Warp *warp, const Instruction *in, u32 lanes);
 void note_origin(Warp *warp, const Instruction *in, Operand result, u32 unset_lanes);
 
 INLINE void *values(const Warp *warp, Operand operand)

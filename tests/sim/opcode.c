@@ -17,6 +17,7 @@ static const Type types[] = {
     {"s16", KIND_SIGNED, 16},
     {"s32", KIND_SIGNED, 32},
     {"s64", KIND_SIGNED, 64},
+    {"ue4m3", KIND_BITS, 8}, // Only ever packed in a word.
     {"f64", KIND_FLOAT, 64, 11, 52},
     {"f32", KIND_FLOAT, 32, 8, 23},
     {"tf32", KIND_FLOAT, 32, 8, 10},
@@ -174,8 +175,9 @@ static bool fits_shape(const Opcode *opcode, const u32 shape[2])
 static const Opcode *search(Text name, const u32 shape[2], Modifiers *modifiers)
 {
     static const Opcode *const tables[] = {
-        integer_opcodes, float_opcodes,      compare_opcodes, move_opcodes,    convert_opcodes,
-        memory_opcodes,  collective_opcodes, matrix_opcodes,  control_opcodes,
+        integer_opcodes,       float_opcodes,   compare_opcodes,    move_opcodes,
+        convert_opcodes,       memory_opcodes,  collective_opcodes, matrix_opcodes,
+        scaled_matrix_opcodes, control_opcodes,
     };
     const Type *word = type_named((Text){"b32", 3});
     *modifiers = (Modifiers){.type = word, .last_type = word, .vector = 1};

@@ -152,13 +152,14 @@ typedef struct {
 
 // Each table ends with an empty row.
 extern const Opcode integer_opcodes[], float_opcodes[], compare_opcodes[], move_opcodes[],
-    convert_opcodes[], memory_opcodes[], collective_opcodes[], matrix_opcodes[], control_opcodes[];
+    convert_opcodes[], memory_opcodes[], collective_opcodes[], matrix_opcodes[],
+    scaled_matrix_opcodes[], control_opcodes[];
 
 // `shape` tells forms of one opcode apart: how many elements the first two operands have.
 const Opcode *opcode_find(Text name, const u32 shape[2], Modifiers *modifiers);
 
 #define MAX_RESULTS 8
-#define MAX_SOURCES 12
+#define MAX_SOURCES 16
 
 struct Instruction {
     Handler *handler;

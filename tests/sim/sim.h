@@ -42,7 +42,10 @@ typedef struct {
     Card card;
     u64 vram_bytes;
     u64 seed;
-    u64 failing_graph;     // The graph launch, counted from 1, that loses the device; or 0.
+    u64 failing_graph;    // The graph launch, counted from 1, that loses the device; or 0.
+    u64 swaps_mma_scales; // A fault: the block-scaled mma takes its scales in reverse order.
+    u64 reports_mmas;
+    u64 scaled_mmas;       // In the current launch.
     CuResult sticky_error; // After a trap, every call fails with it.
 } Simulator;
 
