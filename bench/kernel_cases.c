@@ -6,6 +6,9 @@
 #define FINE 0x1p-13f
 #define ROUNDED_ONCE 0x1p-8f
 #define ROUNDED_OFTEN 0x1p-7f
+// Among millions of four-bit roundings, some near a tie go the other way, and each moves a token's
+// result by up to about 2^-6. Not rounding at all would differ by 2^-3.
+#define ROUNDED_TO_FP4 0x1p-5f
 
 // A short op is timed in a row with copies of itself, which hides the cost of timing.
 #define MAX_COPIES 31
@@ -20,7 +23,7 @@ static const ModelShape models[] = {
      .heads = 24, 2, 256, .indexer_dim = 128, 512, .streams = 4, 320, .depth = 8191, 4096},
     {"35b", 2048, 248320, .experts = 256, 8, 512, FORMAT_NVFP4, .key_heads = 16, 32, 128,
      .heads = 16, 2, 256, .depth = 8191, 4096},
-    {"tiny", 256, 1000, .experts = 16, 2, 32, FORMAT_MXFP8, .key_heads = 1, 2, 32, .heads = 4, 2,
+    {"tiny", 256, 1000, .experts = 16, 2, 64, FORMAT_MXFP8, .key_heads = 1, 2, 32, .heads = 4, 2,
      32, .indexer_dim = 32, 4, .streams = 4, 32, .depth = 63, 20},
 };
 
@@ -48,7 +51,9 @@ static void add(Lister lister, KernelCase test)
     KernelCase *kept = &lister.cases->at[lister.cases->count++];
     u32 tokens = test.span.count;
     if (test.model)
-        test.name = str_format(lister.arena, "%s %s", test.op, test.model->name).at;
+        test.name = str_format(lister.arena, "%s%s %s", test.op, test.is_w4a4 ? " w4a4" : "",
+                               test.model->name)
+                        .at;
     RigCase *check = &test.check;
     check->name = test.name;
     check->shape = kept;
@@ -83,6 +88,11 @@ static void add_experts(Lister lister, const ModelShape *model, Span span)
     test.check = (RigCase){.build = build_experts, .cache_slots = model->experts};
     test.check.tolerance = span.count == 1 ? FINE : ROUNDED_OFTEN;
     add(lister, test);
+    if (span.count > 1) {
+        test.is_w4a4 = true;
+        test.check.tolerance = ROUNDED_TO_FP4;
+        add(lister, test);
+    }
 }
 
 static void add_deltanet(Lister lister, const ModelShape *model, Span span)

@@ -19,6 +19,7 @@ typedef struct {
     Span span; // That is timed.
     f64 bytes; // That the op cannot avoid reading or writing.
     f64 flops;
+    bool is_w4a4;
     RigCase check; // Its shape is this case.
 } KernelCase;
 

@@ -35,6 +35,9 @@ def test_every_op_is_checked_and_timed_for_decode_and_prefill(arch):
     assert len({case["op"] for case in found}) == ops
     experts = {case["tokens"]: case["kernels"] for case in found if case["op"] == "experts"}
     assert experts[1] == ["expert_up", "expert_down"] and "sort_pairs" in experts[20]
+    assert [case["name"] for case in found if "w4a4_gemm" in case["kernels"]] == [
+        "experts w4a4 tiny"
+    ]
 
 
 def test_rates_follow_from_the_shape_and_the_time():
