@@ -67,7 +67,7 @@ void figures_write_text(Text *out, const Figures *figures)
     if (figures->prefill.tokens > 0)
         text_format(out, "prefill   %.1f tokens/s (%u x %u tokens, up to %u in a pass)\n",
                     prefill_speed(figures), figures->runs, figures->prefill.tokens,
-                    engine->prefill_tokens);
+                    engine->longest_pass_tokens);
 }
 
 static void write_member(Text *out, const char *key, const char *value)
@@ -113,6 +113,6 @@ void figures_write_json(Text *out, const Figures *figures)
     if (figures->prefill.tokens > 0)
         text_format(out,
                     ",\"prefill\":{\"tokens\":%u,\"pass_tokens\":%u,\"tokens_per_second\":%.2f}",
-                    figures->prefill.tokens, engine->prefill_tokens, prefill_speed(figures));
+                    figures->prefill.tokens, engine->longest_pass_tokens, prefill_speed(figures));
     text_append(out, S("}\n"));
 }

@@ -82,7 +82,7 @@ static void write_plan_text(Text *out, const Inspection *inspection)
     if (blueprint->model->ngram_count > 0)
         text_format(out, "n-grams    %s\n", plan->tables_on_disk ? "read from disk" : "in RAM");
     text_format(out, "context    %u tokens of the model's %u, prefilled %u at a time\n",
-                plan->context, blueprint->model->config->context, plan->prefill_tokens);
+                plan->context, blueprint->model->config->context, plan->longest_pass_tokens);
     text_format(out, "KV cache   %s, %lu bytes for each token\n",
                 kv_format_name(plan->layout.kv_format), plan->layout.growing.used / plan->context);
     if (!blueprint->backend->is_host && info.expert_count > 0)

@@ -132,6 +132,11 @@ static void copy(Backend *backend, void *to, const void *from, u64 bytes)
     CU(cuda, cuMemcpyDtoDAsync_v2, to, from, bytes, cuda->stream);
 }
 
+static void make_room(Backend *backend, u32 plan)
+{
+    plans_make_room((Cuda *)backend, plan);
+}
+
 static void run(Backend *backend, Run what)
 {
     plans_run((Cuda *)backend, what);
@@ -273,6 +278,7 @@ CudaOpening *cuda_begin_opening(Arena *arena, CudaOptions options)
         .measure = measure,
         .anticipate = anticipate,
         .prepare = prepare,
+        .make_room = make_room,
         .upload = upload,
         .download = download,
         .copy = copy,

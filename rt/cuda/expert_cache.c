@@ -122,3 +122,19 @@ u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always)
     set_slot_score(cache, slot, HELD_SCORE);
     return slot;
 }
+
+u32 expert_cache_lend(ExpertCache *cache, u32 slot)
+{
+    ASSERT(cache->slot_scores[slot] != HELD_SCORE);
+    u32 evicted = cache->owners[slot];
+    if (evicted != NO_EXPERT)
+        cache->slot_of[evicted] = NO_SLOT;
+    cache->owners[slot] = NO_EXPERT;
+    set_slot_score(cache, slot, HELD_SCORE);
+    return evicted;
+}
+
+void expert_cache_take_back(ExpertCache *cache, u32 slot)
+{
+    set_slot_score(cache, slot, EMPTY_SCORE);
+}

@@ -28,3 +28,8 @@ bool expert_cache_deserves_slot(const ExpertCache *cache, u32 expert);
 // Gives a held expert the slot of the least used one. NO_SLOT when all are held, or, unless
 // `always`, when that one is used more than this.
 u32 expert_cache_admit(ExpertCache *cache, u32 expert, bool always);
+
+// Empties a slot that is not held, and keeps it so until it is taken back. Returns the expert that
+// was there, or NO_EXPERT.
+u32 expert_cache_lend(ExpertCache *cache, u32 slot);
+void expert_cache_take_back(ExpertCache *cache, u32 slot);

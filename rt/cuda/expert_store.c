@@ -165,6 +165,7 @@ void expert_store_open(Cuda *cuda)
     u32 slot_count = MIN(cuda->workload.cache_slots, extent.expert_count);
     bool holds_all = slot_count == extent.expert_count;
     u64 entries = extent.table_entries;
+    u8 *given_slots = cuda->workload.cache_memory;
     void *unused = NULL;
 
     ExpertStore *store = cuda->experts = NEW(cuda->arena, ExpertStore, 1);
@@ -173,7 +174,7 @@ void expert_store_open(Cuda *cuda)
         .layer_experts = extent.layer_experts,
         .slot_bytes = extent.slot_bytes,
         .holds_all = holds_all,
-        .slots = cuda_allocate(cuda, slot_count * extent.slot_bytes),
+        .slots = given_slots ? given_slots : cuda_allocate(cuda, slot_count * extent.slot_bytes),
         .passing_slots =
             cuda_allocate(cuda, holds_all ? 0 : extent.passing_slots * extent.slot_bytes),
         .wave_slots = extent.wave_slots,
@@ -319,6 +320,26 @@ void expert_store_note_arrivals(Cuda *cuda)
     }
 }
 
+static void await_admissions(Cuda *cuda)
+{
+    const ExpertStore *store = cuda->experts;
+    if (store->arrived_count < store->sent_count && CU(cuda, cuStreamSynchronize, store->copies))
+        expert_store_note_arrivals(cuda);
+}
+
+void expert_store_lend(Cuda *cuda, u64 bytes)
+{
+    ExpertStore *store = cuda->experts;
+    u32 wanted = (u32)ceil_div(bytes, store->slot_bytes);
+    if (wanted > store->lent_slots)
+        await_admissions(cuda);
+    while (store->lent_slots < wanted && cuda_ok(cuda))
+        set_resident(store, expert_cache_lend(store->cache, store->lent_slots++),
+                     store->blank_slot);
+    while (store->lent_slots > wanted)
+        expert_cache_take_back(store->cache, --store->lent_slots);
+}
+
 // Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
 static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
 {
@@ -328,8 +349,7 @@ static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 
             cuda->stream) ||
         !CU(cuda, cuStreamSynchronize, cuda->stream))
         return false;
-    if (store->arrived_count < store->sent_count && CU(cuda, cuStreamSynchronize, store->copies))
-        expert_store_note_arrivals(cuda);
+    await_admissions(cuda);
     begin_layer(store, layer, lowering->tokens);
     for (u32 id = 0; id < layer->count; id++) {
         if (store->mailbox[id] > 0)

@@ -23,6 +23,7 @@ struct ExpertStore {
     u8 *slots;
     u8 *passing_slots;
     u32 wave_slots;
+    u32 lent_slots; // The first ones, which hold a long prefill's buffers.
 
     const u8 **addresses; // [expert], in pinned memory.
     const u8 **device_addresses;
@@ -57,6 +58,9 @@ static inline u32 expert_number(const ExpertStore *store, const ExpertLayer *lay
 u64 expert_store_extra_bytes(const Workload *workload);
 // Starts filling the cache with an equal share of each layer.
 void expert_store_open(Cuda *cuda);
+
+// Keeps the cache's first `bytes` free of experts, and takes back what was lent beyond them.
+void expert_store_lend(Cuda *cuda, u64 bytes);
 
 // Where a decode step's router leaves its ids for the host; NULL when no expert can miss.
 u32 *expert_store_mailbox(const Cuda *cuda);

@@ -56,7 +56,7 @@ void *cuda_scratch(Lowering *lowering, u64 bytes)
 {
     u64 offset = lowering->scratch_used;
     lowering->scratch_used += round_up(bytes, 256);
-    return lowering->cuda->scratch + offset;
+    return lowering->scratch + offset;
 }
 
 u32 *cuda_counters(Lowering *lowering)

@@ -76,6 +76,8 @@ static Lowering begin_lowering(Cuda *cuda, Pass pass, Run run)
         .sm_count = cuda->sm_count,
         .max_shared_bytes = cuda->max_shared_bytes,
         .arch = cuda->arch,
+        .scratch = plan->borrowed_bytes ? cuda->workload.cache_memory + plan->borrowed_bytes
+                                        : cuda->scratch,
         .follows_transfer = true,
     };
 }
@@ -96,16 +98,26 @@ static u64 lower_plan(Cuda *cuda, Pass pass, Run run)
     return scratch_bytes;
 }
 
-// Lowers every plan at every size that can choose different kernels.
+// Lowers a plan at every size that can choose different kernels.
+static u64 lower_sizes(Cuda *cuda, Pass pass, u32 plan)
+{
+    u64 scratch_bytes = 0;
+    u32 max_tokens = cuda->workload.plans[plan].max_tokens;
+    for (u32 tokens = 1; tokens < 2 * max_tokens; tokens *= 2) {
+        u64 bytes = lower_plan(cuda, pass, (Run){plan, .tokens = MIN(tokens, max_tokens)});
+        scratch_bytes = MAX(scratch_bytes, bytes);
+    }
+    return scratch_bytes;
+}
+
+// Returns the scratch memory that the plans which borrow none share.
 static u64 lower_all_sizes(Cuda *cuda, Pass pass)
 {
     u64 scratch_bytes = 0;
     for (u32 plan = 0; plan < cuda->workload.plan_count; plan++) {
-        u32 max_tokens = cuda->workload.plans[plan].max_tokens;
-        for (u32 tokens = 1; tokens < 2 * max_tokens; tokens *= 2) {
-            u64 bytes = lower_plan(cuda, pass, (Run){plan, .tokens = MIN(tokens, max_tokens)});
+        u64 bytes = lower_sizes(cuda, pass, plan);
+        if (cuda->workload.plans[plan].borrowed_bytes == 0)
             scratch_bytes = MAX(scratch_bytes, bytes);
-        }
     }
     return scratch_bytes;
 }
@@ -194,6 +206,15 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
     }
     if (cuda->hybrid && CU(cuda, cuStreamSynchronize, cuda->stream))
         hybrid_measure_rates(cuda);
+}
+
+void plans_make_room(Cuda *cuda, u32 plan)
+{
+    u64 borrowed_bytes = cuda->workload.plans[plan].borrowed_bytes;
+    if (borrowed_bytes > 0)
+        borrowed_bytes += lower_sizes(cuda, PASS_MEASURE, plan);
+    if (cuda->experts)
+        expert_store_lend(cuda, borrowed_bytes);
 }
 
 static void run_hybrid(Cuda *cuda, Run run, const DecodeGraphs *graphs)

@@ -6,6 +6,7 @@ u64 plans_measure(Cuda *cuda, const Workload *workload);
 // Those kernels of cuda->workload that are not there yet.
 void plans_compile(Cuda *cuda);
 void plans_prepare(Cuda *cuda, const Workload *workload);
+void plans_make_room(Cuda *cuda, u32 plan);
 void plans_run(Cuda *cuda, Run run);
 
 // Ends the graph being captured. When it has run, the host sees to the experts that the router

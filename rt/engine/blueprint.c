@@ -7,7 +7,6 @@
 #include "rt/cuda/cuda.h"
 
 #define MAX_THREADS 1024
-#define MAX_PREFILL_TOKENS 32768
 
 static bool check_limit(const char *flag, u32 value, u32 limit, Error *err)
 {
@@ -211,6 +210,7 @@ EngineInfo blueprint_describe(const Blueprint *blueprint)
         .expert_layers = model->expert_layer_count,
         .chosen_experts = config->experts.chosen,
         .prefill_tokens = plan->prefill_tokens,
+        .longest_pass_tokens = plan->longest_pass_tokens,
         .backend_bytes = plan->backend_bytes,
         .host_bytes = plan->host_bytes,
         .tables_on_disk = plan->tables_on_disk,

@@ -97,6 +97,7 @@ typedef struct {
     u32 expert_layers;
     u32 chosen_experts; // By each token in each of those layers.
     u32 prefill_tokens;
+    u32 longest_pass_tokens; // More, where a long prompt may borrow from the expert cache.
     u64 backend_bytes;
     u64 host_bytes;
     bool tables_on_disk;

@@ -64,18 +64,25 @@ static u64 host_weight_bytes(const MemoryRequest *request, const MemoryPlan *pla
            (plan->tables_on_disk ? weights->table_bytes : 0);
 }
 
+static Passes *sketch_passes(Arena *arena, const MemoryRequest *request, const MemoryPlan *plan)
+{
+    Region region = {.start = MADE_UP_ADDRESS};
+    Layout empty = {region, region,        region,
+                    region, plan->context, request->options->replay_routing};
+    empty.kv_format = request->options->kv_format;
+    Passes *passes = passes_build(arena, request->model, empty, plan->prefill_tokens);
+    passes->workload.cache_slots = plan->cache_slots;
+    passes->workload.cache_memory = (u8 *)MADE_UP_ADDRESS; // NOLINT(performance-no-int-to-ptr)
+    return passes;
+}
+
 // Fills in what follows from the plan's three sizes and the place of its tables.
 static bool measure(const Planner *planner, MemoryPlan *plan, Error *err)
 {
     const MemoryRequest *request = planner->request;
     Backend *backend = request->backend;
-    Region region = {.start = MADE_UP_ADDRESS};
-    Layout empty = {region, region,        region,
-                    region, plan->context, request->options->replay_routing};
-    empty.kv_format = request->options->kv_format;
     Arena scratch = planner->scratch;
-    Passes *passes = passes_build(&scratch, request->model, empty, plan->prefill_tokens);
-    passes->workload.cache_slots = plan->cache_slots;
+    Passes *passes = sketch_passes(&scratch, request, plan);
     u64 prepared_bytes;
     if (!backend->measure(backend, &passes->workload, &prepared_bytes, err))
         return false;
@@ -336,10 +343,50 @@ static bool refuse(Planner planner, const MemoryPlan *tried, Error *err)
                 planner.budget_flag ? "allowed" : "available", remedy);
 }
 
+// They cost the GPU nothing between prompts. One is worth having while what it evicts is less than
+// what a second, shorter pass would bring again.
+static void add_long_passes(const Planner *planner, MemoryPlan *plan)
+{
+    const MemoryRequest *request = planner->request;
+    u64 uncached_bytes = planner->expert_count * planner->slot_bytes - plan->cache_bytes;
+    Arena scratch = planner->scratch;
+    Passes *passes = sketch_passes(&scratch, request, plan);
+    while (plan->long_passes < MAX_LONG_PASSES &&
+           plan->longest_pass_tokens < MIN(plan->context, MAX_PREFILL_TOKENS)) {
+        u64 feed_bytes = passes->feed_bytes;
+        passes_add_long(&scratch, request->model, passes);
+        Plan alone = passes->long_passes[plan->long_passes].plan;
+        u64 buffer_bytes = alone.borrowed_bytes;
+        alone.borrowed_bytes = 0;
+        Workload workload = passes->workload;
+        workload.plans = &alone;
+        workload.plan_count = 1;
+
+        u64 scratch_bytes;
+        Error err;
+        u64 more_host_bytes = passes->feed_bytes - feed_bytes;
+        if (!request->backend->measure(request->backend, &workload, &scratch_bytes, &err) ||
+            buffer_bytes + scratch_bytes > MIN(plan->cache_bytes, uncached_bytes) ||
+            plan->host_bytes + more_host_bytes > plan->host_budget)
+            return;
+        plan->host_bytes += more_host_bytes;
+        plan->pinned_bytes += more_host_bytes;
+        plan->longest_pass_tokens = alone.max_tokens;
+        plan->long_passes++;
+    }
+}
+
 bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, Error *err)
 {
     Planner planner = make_planner(scratch, request);
     Freedom freedom;
     *out = wanted_plan(&planner, &freedom);
-    return shrink(&planner, out, freedom, err) && (fits(out) || refuse(planner, out, err));
+    if (!shrink(&planner, out, freedom, err))
+        return false;
+    if (!fits(out))
+        return refuse(planner, out, err);
+    out->longest_pass_tokens = out->prefill_tokens;
+    if (freedom.prefill && out->cache_bytes > 0)
+        add_long_passes(&planner, out);
+    return true;
 }

@@ -4,6 +4,8 @@
 #include "rt/engine/engine.h"
 #include "rt/engine/passes.h"
 
+#define MAX_PREFILL_TOKENS 32768
+
 typedef struct MemoryRequest MemoryRequest;
 
 struct MemoryRequest {
@@ -21,6 +23,8 @@ typedef struct {
     u32 prefill_tokens;
     u32 cache_slots;
     bool tables_on_disk;
+    u32 long_passes;
+    u32 longest_pass_tokens;
     Layout layout;     // Its regions have their sizes, and made-up addresses.
     u64 backend_bytes; // Weights and cache included.
     u64 host_bytes;    // With backend_bytes in it, if the backend is the host.

@@ -8,6 +8,7 @@ static void split_decode_plan(Passes *passes, u32 first_ops)
     rest->count -= first_ops;
     passes->plans[PASS_DECODE].count = first_ops;
     passes->workload.plan_count++;
+    passes->splits_decode = true;
 }
 
 Passes *passes_build(Arena *arena, const Model *model, Layout layout, u32 prefill_tokens)
@@ -24,12 +25,34 @@ Passes *passes_build(Arena *arena, const Model *model, Layout layout, u32 prefil
         out->passes[kind] = model_build(arena, model, &out->layout, shapes[kind]);
         out->plans[kind] = out->passes[kind].plan;
     }
+    out->feed_bytes = out->layout.feed.used;
     out->workload =
         (Workload){out->plans, PASS_COUNT, model->expert_layers, model->expert_layer_count, 0};
     u32 first_ops = out->passes[PASS_DECODE].ops_before_rows;
     if (model->table_files && first_ops > 0)
         split_decode_plan(out, first_ops);
     return out;
+}
+
+void passes_add_long(Arena *arena, const Model *model, Passes *passes)
+{
+    ASSERT(passes->long_count < MAX_LONG_PASSES);
+    u32 tokens = passes->plans[PASS_PREFILL].max_tokens << (passes->long_count + 1);
+    PassShape shape = {MIN(tokens, passes->layout.context), .has_layers = true};
+
+    // The work follows the feed, whose size a first build finds.
+    Layout layout = passes->layout;
+    layout.feed = layout.work = (Region){(uintptr_t)passes->workload.cache_memory};
+    Arena scratch = *arena;
+    model_build(&scratch, model, &layout, shape);
+    layout.work.used = layout.feed.used;
+    layout.feed.used = 0;
+    Pass pass = model_build(arena, model, &layout, shape);
+
+    pass.plan.borrowed_bytes = layout.work.used;
+    passes->long_passes[passes->long_count++] = pass;
+    passes->plans[passes->workload.plan_count++] = pass.plan;
+    passes->feed_bytes = MAX(passes->feed_bytes, layout.feed.used);
 }
 
 u64 passes_logits_bytes(const Passes *passes)

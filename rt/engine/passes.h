@@ -16,13 +16,23 @@ typedef enum {
 
 #define BATCH_LOGITS_ROWS 32
 
+// With a partial cache, every prefill pass brings most experts over the bus. A long prompt
+// therefore takes a pass of 2, 4, 8 or 16 chunks, whose buffers borrow the cache's memory.
+#define MAX_LONG_PASSES 4
+
 typedef struct {
     Layout layout;
     Pass passes[PASS_COUNT];
-    Plan plans[PLAN_AFTER_ROWS + 1];
+    bool splits_decode;
+    Pass long_passes[MAX_LONG_PASSES]; // Their plans come last.
+    u32 long_count;
+    u64 feed_bytes; // The most that the host prepares for any pass.
+    Plan plans[PLAN_AFTER_ROWS + 1 + MAX_LONG_PASSES];
     Workload workload; // With no cache slots.
 } Passes;
 
 Passes *passes_build(Arena *arena, const Model *model, Layout layout, u32 prefill_tokens);
+// Adds the next longer pass, in workload.cache_memory.
+void passes_add_long(Arena *arena, const Model *model, Passes *passes);
 // Of the buffer that any pass's logits are downloaded to.
 u64 passes_logits_bytes(const Passes *passes);

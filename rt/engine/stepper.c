@@ -20,10 +20,10 @@ static void *map_pinned(Backend *backend, u64 bytes, Error *err)
     return start;
 }
 
-static void upload_feed_bytes(const Stepper *stepper, u64 offset, u64 end)
+static void upload_feed_bytes(const Stepper *stepper, const Pass *pass, u64 offset, u64 end)
 {
-    // The decode pass is built first, so its Step is where the feed starts.
-    u8 *start = (u8 *)stepper->passes->plans[PASS_DECODE].step;
+    // The Step is a pass's first section.
+    u8 *start = (u8 *)pass->plan.step - pass->sections->offset;
     if (end > offset)
         stepper->backend->upload(stepper->backend, start + offset, stepper->feed + offset,
                                  end - offset);
@@ -39,11 +39,12 @@ static void upload_sections(const Stepper *stepper, const Pass *pass, u32 first,
 {
     const Section *sections = pass->sections;
     if (first < end && tokens == pass->plan.max_tokens) {
-        upload_feed_bytes(stepper, sections[first].offset, section_end(&sections[end - 1], tokens));
+        upload_feed_bytes(stepper, pass, sections[first].offset,
+                          section_end(&sections[end - 1], tokens));
         return;
     }
     for (u32 i = first; i < end; i++)
-        upload_feed_bytes(stepper, sections[i].offset, section_end(&sections[i], tokens));
+        upload_feed_bytes(stepper, pass, sections[i].offset, section_end(&sections[i], tokens));
 }
 
 static void upload_feed(const Stepper *stepper, const Pass *pass, u32 tokens)
@@ -63,11 +64,16 @@ bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *b
     Passes *passes = passes_build(arena, model, layout, plan->prefill_tokens);
     passes->workload.cache_slots = plan->cache_slots;
     passes->workload.misses = misses;
+    if (plan->long_passes > 0 &&
+        !(passes->workload.cache_memory = backend->allocate(backend, plan->cache_bytes, err)))
+        return false;
+    while (passes->long_count < plan->long_passes)
+        passes_add_long(arena, model, passes);
 
     Sequence sequence = {os_map(plan->context * sizeof *sequence.tokens, err),
                          os_map(plan->context * sizeof *sequence.positions, err)};
     *stepper = (Stepper){model, backend, passes, .sequence = sequence};
-    stepper->feed = map_pinned(backend, passes->layout.feed.used, err);
+    stepper->feed = map_pinned(backend, passes->feed_bytes, err);
     stepper->logits = map_pinned(backend, passes_logits_bytes(passes), err);
     if (!sequence.tokens || !sequence.positions || !stepper->feed || !stepper->logits ||
         !backend->prepare(backend, &passes->workload, err))
@@ -150,21 +156,23 @@ static bool decode_around_rows(const Stepper *stepper, Span span, Error *err)
     return true;
 }
 
-static bool run_layers(const Stepper *stepper, PassKind kind, Span span, Error *err)
+static bool run_layers(const Stepper *stepper, const Pass *pass, u32 plan, Span span, Error *err)
 {
-    const Pass *pass = &stepper->passes->passes[kind];
+    Backend *backend = stepper->backend;
+    if (backend->make_room)
+        backend->make_room(backend, plan);
     model_feed(stepper->model, pass, stepper->feed, stepper->sequence, span);
     feed_supplied(stepper, pass, span);
     if (stepper->passes->layout.replay_routing)
         feed_routing(stepper, pass, span);
-    if (kind == PASS_DECODE && stepper->passes->workload.plan_count > PLAN_AFTER_ROWS)
+    if (plan == PASS_DECODE && stepper->passes->splits_decode)
         return decode_around_rows(stepper, span, err);
 
     if (!model_await_rows(stepper->model, pass, stepper->feed, span.count, err))
         return false;
     upload_feed(stepper, pass, span.count);
-    const _Atomic bool *cancelled = kind == PASS_PREFILL ? stepper->generation->cancelled : NULL;
-    stepper->backend->run(stepper->backend, (Run){kind, span.first, span.count, cancelled});
+    const _Atomic bool *cancelled = plan == PASS_DECODE ? NULL : stepper->generation->cancelled;
+    backend->run(backend, (Run){plan, span.first, span.count, cancelled});
     return true;
 }
 
@@ -183,9 +191,19 @@ static bool download_logits(const Stepper *stepper, PassKind kind, u32 tokens, R
 bool stepper_prefill(Stepper *stepper, Error *err)
 {
     u32 first = stepper->chunk.first + stepper->chunk.count;
-    u32 max_tokens = stepper->passes->plans[PASS_PREFILL].max_tokens;
-    stepper->chunk = (Span){first, MIN(stepper->length - first, max_tokens)};
-    return run_layers(stepper, PASS_PREFILL, stepper->chunk, err) &&
+    u32 left = stepper->length - first;
+
+    // The shortest pass that takes them all.
+    const Passes *passes = stepper->passes;
+    const Pass *pass = &passes->passes[PASS_PREFILL];
+    u32 plan = PASS_PREFILL;
+    for (u32 i = 0; i < passes->long_count && pass->plan.max_tokens < left; i++) {
+        pass = &passes->long_passes[i];
+        plan = passes->workload.plan_count - passes->long_count + i;
+    }
+    stepper->chunk_pass = pass;
+    stepper->chunk = (Span){first, MIN(left, pass->plan.max_tokens)};
+    return run_layers(stepper, pass, plan, stepper->chunk, err) &&
            stepper->backend->finish(stepper->backend, err);
 }
 
@@ -193,7 +211,7 @@ bool stepper_chunk_logits(Stepper *stepper, Span span, Rows *logits, Error *err)
 {
     Backend *backend = stepper->backend;
     PassKind kind = span.count == 1 ? PASS_LAST_LOGITS : PASS_BATCH_LOGITS;
-    Rows from = stepper->passes->passes[PASS_PREFILL].residual;
+    Rows from = stepper->chunk_pass->residual;
     Rows to = stepper->passes->passes[kind].residual;
     ASSERT(from.stride == to.stride);
     backend->copy(backend, to.at, rows_at(from, span.first - stepper->chunk.first),
@@ -205,6 +223,7 @@ bool stepper_chunk_logits(Stepper *stepper, Span span, Rows *logits, Error *err)
 bool stepper_decode(Stepper *stepper, u32 token, Rows *logits, Error *err)
 {
     append(stepper, token, NULL);
-    return run_layers(stepper, PASS_DECODE, (Span){stepper->length - 1, 1}, err) &&
+    const Pass *pass = &stepper->passes->passes[PASS_DECODE];
+    return run_layers(stepper, pass, PASS_DECODE, (Span){stepper->length - 1, 1}, err) &&
            download_logits(stepper, PASS_DECODE, 1, logits, err);
 }

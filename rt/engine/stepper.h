@@ -12,7 +12,8 @@ typedef struct {
     const Generation *generation;
     u32 length;        // Tokens in the sequence.
     u32 next_position; // Of the next generated token, on all three axes.
-    Span chunk;        // The latest that was prefilled.
+    const Pass *chunk_pass;
+    Span chunk; // The latest that was prefilled.
 } Stepper;
 
 // Allocates what the plan sets aside and prepares the backend. The weights must be loaded.

@@ -20,6 +20,8 @@ typedef struct {
     u32 expert_layer_count;
     u32 cache_slots; // Experts to keep in backend memory: any number, 0 included.
     MissPolicy misses;
+    u8 *cache_memory; // For those slots, if a plan borrows from them. Otherwise prepare allocates
+                      // it.
 } Workload;
 
 typedef struct {
@@ -68,6 +70,9 @@ struct Backend {
     // Once, when the weights are loaded.
     bool (*prepare)(Backend *backend, const Workload *workload, Error *err);
 
+    // Lends the cache's memory to a plan that borrows it, or takes it back for one that does not.
+    // It comes before the uploads for each run of experts. NULL where there is no cache.
+    void (*make_room)(Backend *backend, u32 plan);
     void (*upload)(Backend *backend, void *to, const void *host, u64 bytes);
     void (*download)(Backend *backend, void *host, const void *from, u64 bytes);
     void (*copy)(Backend *backend, void *to, const void *from, u64 bytes);

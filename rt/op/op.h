@@ -242,4 +242,7 @@ typedef struct {
     u32 count;
     u32 max_tokens;
     const Step *step;
+    // If not 0, the plan's buffers are the first bytes of the expert cache's memory, and its
+    // scratch follows them. See Backend.make_room.
+    u64 borrowed_bytes;
 } Plan;

@@ -1,0 +1,59 @@
+"""With a partial cache, a long prompt takes one pass, whose buffers borrow the cache's memory."""
+
+import json
+import random
+
+import pytest
+from nibble_server import run_nibble, serve
+
+from tests.oracle import recipes
+from tests.oracle.checkpoint import Recipe, write_checkpoint
+
+SHAPES = recipes.TINY_FLASH_NEXT | {
+    "hidden_size": 64,
+    "hc_count": 2,
+    "num_experts": 512,
+    "num_experts_per_tok": 2,
+}
+# So small a card that the chunk falls to 256 tokens, and under half of the experts fit.
+TIGHT = ("--vram", "913M", "--max-seq-len-override", 512)
+PROMPT = random.Random(0).choices(range(256), k=270)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many-experts")
+    config = recipes.make_config("qwen4_exp", SHAPES)
+    write_checkpoint(folder, Recipe(config, recipes.NVIDIA_FP4_LOCAL))
+    return folder
+
+
+def test_the_plan_lends_unless_a_flag_limits_the_pass(model):
+    def planned(*flags):
+        result = run_nibble("inspect", model, *TIGHT, *flags)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert json.loads(planned("--json"))["plan"]["prefill_tokens"] == 256
+    assert "prefilled 512 at a time" in planned()
+    assert "prefilled 256 at a time" in planned("--max-prefill-length", 256)
+
+
+def answers(model, *flags):
+    request = {"max_tokens": 3, "echo": True, "logprobs": 0, "temperature": 0, "ignore_eos": True}
+    with serve(model, *flags, device="sim") as server:
+        # The second short prompt needs experts whose slots the long one has overwritten.
+        replies = [
+            server.post("/v1/completions", request | {"prompt": prompt})
+            for prompt in (PROMPT[:9], PROMPT, PROMPT[:9])
+        ]
+    return [x for reply in replies for x in reply["choices"][0]["logprobs"]["token_logprobs"][1:]]
+
+
+def test_borrowing_changes_no_answer_during_or_after_it(model):
+    all_cached = answers(model, "--max-seq-len-override", 512)
+    assert answers(model, *TIGHT, "--moe-strategy", "offload") == all_cached
+    # The CPU's experts round otherwise; test_strategies.py has the bound.
+    assert answers(model, *TIGHT, "--moe-strategy", "hybrid") == pytest.approx(
+        all_cached, abs=2**-6
+    )
