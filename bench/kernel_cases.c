@@ -16,7 +16,7 @@
 #define MAX_COPIED_TOKENS 256
 #define MAX_ROWS (1 << 20)
 #define MAX_TOKENS 32768
-#define MAX_COLS 32768
+#define MAX_COLS 20480 // A vector of them fits the shared memory of every card.
 
 static const ModelShape models[] = {
     {"flash-next", 2560, 248320, .experts = 512, 10, 640, FORMAT_MXFP8, .key_heads = 16, 48, 128,

@@ -91,7 +91,7 @@ def test_a_broken_file_is_explained(old, new, message, tmp_path):
 
 
 def test_a_case_too_large_for_the_card_is_skipped():
-    (case,) = cases("--shape", "1048576x32768x1", "--filter", "bf16")
+    (case,) = cases("--shape", "1048576x20480x1", "--filter", "bf16")
     assert case["ours"]["status"] == "skipped"
 
 
