@@ -6,9 +6,9 @@
 #define FINE 0x1p-13f
 #define ROUNDED_ONCE 0x1p-8f
 #define ROUNDED_OFTEN 0x1p-7f
-// Among millions of four-bit roundings, some near a tie go the other way, and each moves a token's
-// result by up to about 2^-6. Not rounding at all would differ by 2^-3.
-#define ROUNDED_TO_FP4 0x1p-5f
+// At real widths, a four-bit activation is now and then rounded the other way, which moves a result
+// by about 2^-7. Not rounding them at all would move it by 2^-3.
+#define FOUR_BITS 0x1p-5f
 
 // A short op is timed in a row with copies of itself, which hides the cost of timing.
 #define MAX_COPIES 31
@@ -50,10 +50,8 @@ static void add(Lister lister, KernelCase test)
     ASSERT(lister.cases->count < MAX_KERNEL_CASES);
     KernelCase *kept = &lister.cases->at[lister.cases->count++];
     u32 tokens = test.span.count;
-    if (test.model)
-        test.name = str_format(lister.arena, "%s%s %s", test.op, test.is_w4a4 ? " w4a4" : "",
-                               test.model->name)
-                        .at;
+    if (test.model && !test.name)
+        test.name = str_format(lister.arena, "%s %s", test.op, test.model->name).at;
     RigCase *check = &test.check;
     check->name = test.name;
     check->shape = kept;
@@ -68,7 +66,7 @@ static void add(Lister lister, KernelCase test)
 
 static void add_linear(Lister lister, u32 format, u32 rows, u32 cols, u32 tokens)
 {
-    KernelCase test = {"linear", .format = format, rows, cols, {0, tokens}};
+    KernelCase test = {"linear", .format = format, rows, cols, .span = {0, tokens}};
     test.name = str_format(lister.arena, "linear %s %ux%u", format_names[format], rows, cols).at;
     test.bytes = matrix_bytes(format, rows, cols) + 4.0 * tokens * (rows + cols);
     test.flops = 2.0 * tokens * rows * cols;
@@ -88,11 +86,12 @@ static void add_experts(Lister lister, const ModelShape *model, Span span)
     test.check = (RigCase){.build = build_experts, .cache_slots = model->experts};
     test.check.tolerance = span.count == 1 ? FINE : ROUNDED_OFTEN;
     add(lister, test);
-    if (span.count > 1) {
-        test.is_w4a4 = true;
-        test.check.tolerance = ROUNDED_TO_FP4;
-        add(lister, test);
-    }
+    if (span.count == 1)
+        return;
+    test.name = str_format(lister.arena, "experts w4a4 %s", model->name).at;
+    test.is_w4a4 = true;
+    test.check.tolerance = FOUR_BITS;
+    add(lister, test);
 }
 
 static void add_deltanet(Lister lister, const ModelShape *model, Span span)

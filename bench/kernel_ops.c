@@ -41,13 +41,14 @@ void build_linear(Rig *rig, const void *untyped)
 
 void build_experts(Rig *rig, const void *untyped)
 {
-    const ModelShape *model = ((const KernelCase *)untyped)->model;
+    const KernelCase *test = untyped;
+    const ModelShape *model = test->model;
     ExpertsOp op = {.chosen = model->chosen, .renormalise = true, .has_shared = true};
+    op.is_w4a4 = test->is_w4a4;
     op.layer =
         rig_alike_experts(rig, FORMAT_NVFP4, model->experts, model->hidden, model->expert_width);
     op.in.x = rig_input(rig, model->hidden);
     op.logits = rig_input(rig, model->experts);
-    op.is_w4a4 = ((const KernelCase *)untyped)->is_w4a4; // With computed input scales.
     op.shared_in = (Input){INPUT_SWIGLU, rig_input(rig, 2 * model->expert_width)};
     op.shared_logit = rig_input(rig, 1);
     op.shared_down = rig_weight(rig, model->shared_format, model->hidden, model->expert_width);

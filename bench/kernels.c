@@ -5,7 +5,7 @@
 #include "rt/cli/commands.h"
 
 #define DEFAULT_RUNS 15
-#define SPARE_BYTES (3 * GIB / 2) // Beside a case's own bytes: its copies, and scratch memory.
+#define SPARE_BYTES (1536 * MIB) // Beside a case's own bytes: its copies, and scratch memory.
 
 typedef struct {
     Arena *keep;

@@ -16,10 +16,10 @@ typedef struct {
     u32 format;
     u32 rows;
     u32 cols;
+    bool is_w4a4;
     Span span; // That is timed.
     f64 bytes; // That the op cannot avoid reading or writing.
     f64 flops;
-    bool is_w4a4;
     RigCase check; // Its shape is this case.
 } KernelCase;
 

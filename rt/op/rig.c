@@ -363,8 +363,12 @@ const ExpertLayer *rig_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 
 const ExpertLayer *rig_alike_experts(Rig *rig, u32 format, u32 count, u32 hidden, u32 width)
 {
     Expert *experts = NEW(&rig->arena, Expert, count);
-    for (u32 i = 0; i < MIN(count, ALIKE_EXPERTS); i++)
+    for (u32 i = 0; i < MIN(count, ALIKE_EXPERTS); i++) {
         experts[i] = random_expert(rig, format, hidden, width);
+        // As if calibrated for inputs up to 3 or more.
+        experts[i].up_input_scale = uniform(&rig->random, 0.0012f, 0.002f);
+        experts[i].down_input_scale = uniform(&rig->random, 0.0012f, 0.002f);
+    }
     for (u32 i = ALIKE_EXPERTS; i < count; i++) {
         experts[i] = experts[i % ALIKE_EXPERTS];
         experts[i].down.gain *= uniform(&rig->random, 0.5f, 1.5f);

@@ -33,11 +33,9 @@ def test_every_op_is_checked_and_timed_for_decode_and_prefill(arch):
     assert {case["ours"]["status"] for case in found} == {"ok"}
     ops = (ROOT / "rt/op/op.h").read_text().count("    X(OP_")
     assert len({case["op"] for case in found}) == ops
-    experts = {case["tokens"]: case["kernels"] for case in found if case["op"] == "experts"}
-    assert experts[1] == ["expert_up", "expert_down"] and "sort_pairs" in experts[20]
-    assert [case["name"] for case in found if "w4a4_gemm" in case["kernels"]] == [
-        "experts w4a4 tiny"
-    ]
+    decode, w4a16, w4a4 = (case["kernels"] for case in found if case["op"] == "experts")
+    assert decode == ["expert_up", "expert_down"]
+    assert "w4a4_gemm" in w4a4 and "w4a4_gemm" not in w4a16
 
 
 def test_rates_follow_from_the_shape_and_the_time():
