@@ -152,7 +152,7 @@ def main() -> None:
         seconds, peak = time_serve(options.folder, flags, options.decode)
         target = f"; 1.15 reads and 1 s make {1.15 * read_s + 1:.2f} s" if read_s else ""
         print(f"first token  {seconds:.2f} s: {gigabytes / seconds:.2f} GB/s{target}")
-        planned = inspect(options.folder, flags)["host_bytes"]
+        planned = inspect(options.folder, [*flags, "--prefix-cache-mem", "0"])["host_bytes"]
         excess = f"{peak / planned - 1:+.2%}"
         print(f"peak RAM     {peak / 1e9:.3f} GB, {excess} beside the plan's {planned / 1e9:.3f}")
 

@@ -57,7 +57,8 @@ def main() -> None:
         runs = [inspect(folder, "--vram", f"{size}G", "--ram", "1T") for size in CARDS_GIB]
         on_disk = inspect(folder, "--vram", "32G", "--ram", "1T", "--ple-backend", "disk")
         ram = dict.fromkeys(
-            f"{run[0]['plan']['host_bytes'] / 2**30:.1f}" for run in (on_disk, runs[-1])
+            f"{(plan['host_bytes'] - plan['prefix_cache_bytes']) / 2**30:.1f}"
+            for plan in (on_disk[0]["plan"], runs[-1][0]["plan"])
         )
         cells = " | ".join(cell(report) for report, _, _ in runs)
         seconds, peak = max(run[1] for run in runs), max(run[2] for run in runs)

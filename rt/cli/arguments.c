@@ -161,7 +161,9 @@ static bool parse_value(const Option *option, const char *text, Setting *setting
                fail(err, ERR_USAGE, "%s takes a number from %g to %g, not \"%s\"", option->name,
                     option->low, option->high, text);
     case VALUE_SIZE:
-        return parse_size(text, &setting->integer) ||
+        setting->integer = 0;
+        return (option->takes_zero && strcmp(text, "0") == 0) ||
+               parse_size(text, &setting->integer) ||
                fail(err, ERR_USAGE, "%s takes a size with a unit, such as 32G or 500M, not \"%s\"",
                     option->name, text);
     case VALUE_KERNELS:
@@ -235,7 +237,7 @@ static bool take_operand(const Command *command, const char *word, Arguments *ou
 
 bool arguments_parse(CommandId command, char *const *words, Arguments *out, Error *err)
 {
-    *out = (Arguments){0};
+    *out = (Arguments){.command = command};
     for (OptionId id = 0; id < OPTION_COUNT; id++) {
         if (options[id].fallback)
             ASSERT(parse_value(&options[id], options[id].fallback, &out->settings[id], err));

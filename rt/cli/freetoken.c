@@ -6,7 +6,6 @@
 #define OWN_COPIES "prefill always reuses cached experts, and overlaps the copies of the others"
 #define NO_DRAFTING "there is no drafting yet"
 #define OWN_PARSERS "reasoning and tool calls are parsed as the chat template writes them"
-#define NO_REUSE "there is no prefix cache yet"
 
 const IdleFlag idle_flags[] = {
     {"--max-running-requests", "N", "requests queue, and run one at a time", "1"},
@@ -24,8 +23,7 @@ const IdleFlag idle_flags[] = {
     {"--expert-load", "MODE", "experts are read straight into place", "auto"},
     {"--embed-weights", "PLACE", "embeddings always stay in RAM", "host"},
     {"--preset", "NAME", "the defaults already suit one stream"},
-    {"--cache-type", "TYPE", NO_REUSE, "naive"},
-    {"--enable-special-token-ckpt", NULL, NO_REUSE},
+    {"--enable-special-token-ckpt", NULL, "the prefix cache takes its snapshots where turns begin"},
     {"--tool-call-parser", "NAME", OWN_PARSERS, "auto"},
     {"--reasoning-parser", "NAME", OWN_PARSERS, "auto"},
     {"--anthropic-inline-system", "MODE", "late system messages always stay in place"},

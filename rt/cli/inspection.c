@@ -77,8 +77,9 @@ static void write_plan_text(Text *out, const Inspection *inspection)
                     size_text(blueprint->weights.backend_bytes).at, size_text(state_bytes(plan)).at,
                     size_text(plan->activation_bytes).at, size_text(plan->cache_bytes).at);
     }
-    text_format(out, "RAM        %s of %s, with %s pinned\n", size_text(plan->host_bytes).at,
-                size_text(plan->host_budget).at, size_text(plan->pinned_bytes).at);
+    text_format(out, "RAM        %s of %s, with %s pinned and %s for the prefix cache\n",
+                size_text(plan->host_bytes).at, size_text(plan->host_budget).at,
+                size_text(plan->pinned_bytes).at, size_text(plan->prefix_cache_bytes).at);
     if (blueprint->model->ngram_count > 0)
         text_format(out, "n-grams    %s\n", plan->tables_on_disk ? "read from disk" : "in RAM");
     text_format(out, "context    %u tokens of the model's %u, prefilled %u at a time\n",
@@ -148,6 +149,7 @@ static void write_plan_json(Text *out, const Inspection *inspection)
                 plan->context, plan->prefill_tokens, info.expert_count, info.cache_slots,
                 cache_share(&info), plan->tables_on_disk ? "true" : "false");
     text_format(out, ",\"kv_cache_dtype\":\"%s\"", kv_format_name(plan->layout.kv_format));
+    text_format(out, ",\"prefix_cache_bytes\":%lu", plan->prefix_cache_bytes);
     text_format(out,
                 ",\"device_bytes\":%lu,\"device_budget_bytes\":%lu,\"weight_bytes\":%lu,"
                 "\"context_bytes\":%lu,\"activation_bytes\":%lu,\"cache_bytes\":%lu,"

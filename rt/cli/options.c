@@ -143,6 +143,9 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PREFILL_LENGTH] = {"--max-prefill-length", ALL, VALUE_INTEGER, "N",
                                "Tokens in one prefill pass; fewer need less memory", NULL, 1,
                                32768},
+    [OPTION_PREFIX_CACHE] = {"--prefix-cache-mem", SERVE | INSPECT, VALUE_SIZE, "SIZE",
+                             "The most RAM for earlier conversations; 0 turns reuse off", "8G",
+                             .takes_zero = true},
     [OPTION_DENSE] = {"--dense", ALL, VALUE_CHOICE, "stored|fp8",
                       "Quantise the large dense matrices at load", "stored"},
     [OPTION_LM_HEAD] = {"--lm-head", ALL, VALUE_CHOICE, "stored|fp8",
@@ -175,6 +178,8 @@ const Option options[OPTION_COUNT] = {
                            "Cache this share of the experts", NULL, 0, 1, .is_borrowed = true},
     [OPTION_CACHE_MEMORY] = {"--moe-cache-mem", ALL, VALUE_SIZE, "SIZE",
                              "Give the cache this much GPU memory", .is_borrowed = true},
+    [OPTION_CACHE_TYPE] = {"--cache-type", ALL, VALUE_CHOICE, "radix|naive",
+                           "naive turns the prefix cache off", "radix", .is_borrowed = true},
 
     [OPTION_HELP] = {"--help", ALL | CHECKPOINT, VALUE_NONE, "", "Show this help", .alias = "-h"},
 };

@@ -66,6 +66,7 @@ typedef enum {
     OPTION_CONTEXT,
     OPTION_KV_TYPE,
     OPTION_PREFILL_LENGTH,
+    OPTION_PREFIX_CACHE,
     OPTION_DENSE,
     OPTION_LM_HEAD,
     OPTION_EXPERTS,
@@ -80,6 +81,7 @@ typedef enum {
     OPTION_CACHE_AUTO,
     OPTION_CACHE_RATE,
     OPTION_CACHE_MEMORY,
+    OPTION_CACHE_TYPE,
 
     OPTION_HELP,
     OPTION_COUNT,
@@ -112,6 +114,7 @@ typedef struct {
     f64 high;
     const char *alias;
     bool is_borrowed;        // Another spelling, from FreeToken, that the help lists apart.
+    bool takes_zero;         // Of a size.
     const Synonym *synonyms; // NULL, or ending with a NULL word.
 } Option;
 
@@ -123,6 +126,7 @@ typedef struct {
 } Setting;
 
 typedef struct {
+    CommandId command;
     Setting settings[OPTION_COUNT];
     const char *operand; // Or NULL.
 } Arguments;

@@ -77,6 +77,9 @@ EngineOptions engine_options_from(const Arguments *arguments, const char *folder
     bool is_index = str_to_u64(str_from_c(settings[OPTION_GPU].text), &gpu) && gpu <= MAX_GPU_INDEX;
     bool has_kv_size = settings[OPTION_KV_TOKENS].given || settings[OPTION_KV_PAGES].given;
     bool caches_none = settings[OPTION_CACHE_RATE].given && settings[OPTION_CACHE_RATE].real == 0;
+    // A benchmark's prompts must stay cold, and `run` has only one.
+    bool reuses = options[OPTION_PREFIX_CACHE].commands & 1u << arguments->command &&
+                  settings[OPTION_CACHE_TYPE].integer == 0;
     return (EngineOptions){
         .folder = folder,
         .seeded = settings[OPTION_SEEDED].given,
@@ -105,6 +108,7 @@ EngineOptions engine_options_from(const Arguments *arguments, const char *folder
         .fetch_count = (u32)MAX(settings[OPTION_MAX_FETCH].real, 0),
         .vram_share = settings[OPTION_MEMORY_RATIO].real,
         .ram_bytes = settings[OPTION_RAM].integer,
+        .prefix_cache_bytes = reuses ? settings[OPTION_PREFIX_CACHE].integer : 0,
         .vram_bytes = settings[OPTION_VRAM].integer,
         .replay_routing = settings[OPTION_ROUTING_TRACE].given,
     };

@@ -213,6 +213,7 @@ EngineInfo blueprint_describe(const Blueprint *blueprint)
         .longest_pass_tokens = plan->longest_pass_tokens,
         .backend_bytes = plan->backend_bytes,
         .host_bytes = plan->host_bytes,
+        .prefix_cache_bytes = plan->prefix_cache_bytes,
         .tables_on_disk = plan->tables_on_disk,
     };
 }

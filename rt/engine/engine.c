@@ -17,6 +17,9 @@ static void log_plan(Arena scratch, const EngineInfo *info, bool is_host, u32 tr
     log_line("nibble: %s on %s: context %u, prefill chunk %u%s; %s%s of RAM%s", info->architecture,
              info->device, info->context, info->prefill_tokens, cache, vram,
              size_text(info->host_bytes).at, info->tables_on_disk ? ", n-gram table on disk" : "");
+    if (info->prefix_cache_bytes > 0)
+        log_line("nibble: the prefix cache may fill %s of that RAM",
+                 size_text(info->prefix_cache_bytes).at);
     if (info->context > trained_context)
         log_line("nibble: the model was made for %u tokens; expect worse answers beyond them",
                  trained_context);
@@ -90,7 +93,8 @@ static bool open_engine(Engine *engine, Arena *keep, Arena scratch, const Engine
         return false;
     times->prepare_ns = lap_ns(&mark_ns);
     engine->info.miss_costs = backend->miss_costs;
-    return true;
+    return prefix_cache_open(&engine->prefix_cache, keep, backend, engine->stepper.passes,
+                             &blueprint.plan, err);
 }
 
 Engine *engine_open(Arena *keep, Arena scratch, const EngineOptions *options, Error *err)

@@ -68,6 +68,7 @@ typedef struct {
     u64 vram_bytes; // Behave as on a card of this size, whose memory the driver shares.
     f64 vram_share; // Of what is free there.
     u64 ram_bytes;
+    u64 prefix_cache_bytes; // The most RAM for earlier sequences. Here 0 means no reuse at all.
     // For a blueprint alone: vram_bytes and ram_bytes, where given, describe another machine.
     bool describes_machine;
     // For benchmarks: routers obey Generation.routing, which every generation must then give.
@@ -100,6 +101,7 @@ typedef struct {
     u32 longest_pass_tokens; // More, where a long prompt may borrow from the expert cache.
     u64 backend_bytes;
     u64 host_bytes;
+    u64 prefix_cache_bytes; // Of host_bytes.
     bool tables_on_disk;
     LoadTimes load_times;
 } EngineInfo;
@@ -114,6 +116,13 @@ typedef struct {
     const f32 *values; // [count][hidden]
 } SuppliedEmbeddings;
 
+// Counts of leading tokens after which later prompts are likely to differ; 0 where there is none.
+typedef struct {
+    u32 system_end;
+    u32 query_turn; // The start of the answer to the user's latest words.
+    u32 turn;       // The start of the last answer.
+} Landmarks;
+
 typedef struct {
     const u32 *tokens; // Below the vocabulary; at least one, and no more than the context.
     u32 count;
@@ -121,6 +130,7 @@ typedef struct {
     const u32 (*positions)[3];
     const SuppliedEmbeddings *supplied;
     u32 supplied_count;
+    Landmarks landmarks;
 } Prompt;
 
 typedef struct {
@@ -175,8 +185,16 @@ typedef enum {
     END_CANCELLED,
 } GenerationEnd;
 
+// What the prefix cache did for a prompt.
+typedef struct {
+    u32 matched;        // Leading tokens that an earlier sequence had too.
+    u32 resumed;        // Those that did not run again.
+    const char *reason; // Why no more were reused; NULL when reuse is off.
+} Reuse;
+
 typedef struct {
     GenerationEnd end;
+    Reuse reuse;
     u32 generated;
     u64 prefill_ns; // Until the first token is sampled.
     u64 decode_ns;  // For the generated - 1 tokens after it.

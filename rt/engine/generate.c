@@ -51,6 +51,7 @@ static bool check_routing(const Engine *engine, const RoutingTrace *trace, Error
 typedef struct {
     Stepper *stepper;
     Sampler *sampler;
+    PrefixCache *cache;
     const Generation *generation;
     GenerationResult *result;
 } Course;
@@ -90,13 +91,27 @@ static bool report_chunk(const Course *course, Error *err)
     return true;
 }
 
-static bool prefill(const Course *course, Error *err)
+// How far the backend's state has come.
+typedef struct {
+    u32 tokens;
+    bool is_spoiled; // By a pass after those, which may have stopped part way.
+} Prefilled;
+
+static bool prefill(const Course *course, Prefilled *done, Error *err)
 {
-    const Span *chunk = &course->stepper->chunk;
-    while (goes_on(course) && chunk->first + chunk->count < course->generation->prompt.count)
-        if (!stepper_prefill(course->stepper, err) ||
-            (course->generation->prompt_logprobs && !report_chunk(course, err)))
+    const Generation *generation = course->generation;
+    Stepper *stepper = course->stepper;
+    while (goes_on(course) && done->tokens < generation->prompt.count) {
+        if (!stepper_prefill(stepper, prefix_cache_next_cut(course->cache, done->tokens), err))
             return false;
+        done->is_spoiled = !goes_on(course);
+        if (done->is_spoiled)
+            break;
+        done->tokens += stepper->chunk.count;
+        prefix_cache_passed(course->cache, stepper->sequence.tokens, done->tokens);
+        if (generation->prompt_logprobs && !report_chunk(course, err))
+            return false;
+    }
     return true;
 }
 
@@ -139,16 +154,23 @@ bool engine_generate(Engine *engine, const Generation *generation, GenerationRes
     u64 start_ns = os_monotonic_ns();
     const ExpertCounts *counts = &engine->stepper.backend->decode_counts;
     ExpertCounts before = *counts;
-    stepper_begin(&engine->stepper, generation);
+    u32 prompt_tokens = generation->prompt.count;
+    u32 max_tokens = MIN(generation->max_tokens, engine->info.context - prompt_tokens);
+    Stepper *stepper = &engine->stepper;
+    PrefixCache *cache = &engine->prefix_cache;
+    result->reuse = prefix_cache_begin(cache, generation, prompt_tokens + max_tokens);
+    stepper_begin(stepper, generation, result->reuse.resumed);
     sampler_begin(engine->sampler, generation);
-    Course course = {&engine->stepper, engine->sampler, generation, result};
-    if (!prefill(&course, err))
+    Course course = {stepper, engine->sampler, cache, generation, result};
+    Prefilled done = {.tokens = result->reuse.resumed};
+    if (!prefill(&course, &done, err))
         return false;
     result->prefill_ns = os_monotonic_ns() - start_ns;
 
-    u32 room = engine->info.context - generation->prompt.count;
-    if (!answer(&course, MIN(generation->max_tokens, room), start_ns, err))
+    if (!answer(&course, max_tokens, start_ns, err))
         return false;
+    u32 decoded = stepper->length - prompt_tokens;
+    prefix_cache_end(cache, stepper->sequence.tokens, done.tokens + decoded, !done.is_spoiled);
     result->experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses,
                                      counts->on_cpu - before.on_cpu};
     return true;

@@ -1,5 +1,6 @@
 // rt/engine/generate.h: what opening an engine hands to generation.
 #pragma once
+#include "rt/engine/prefix_cache.h"
 #include "rt/engine/sampler.h"
 #include "rt/engine/stepper.h"
 
@@ -7,4 +8,5 @@ struct Engine {
     EngineInfo info;
     Stepper stepper;
     Sampler *sampler;
+    PrefixCache prefix_cache;
 };

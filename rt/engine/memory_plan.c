@@ -1,5 +1,7 @@
 #include "rt/engine/memory_plan.h"
 
+#include "rt/engine/prefix_store.h"
+
 // The driver allocates for modules and graphs, and rounds up what we allocate.
 #define DRIVER_RESERVE_BYTES (384 * MIB)
 // Of a card's nominal size, what is gone once the driver has made a context.
@@ -9,6 +11,7 @@
 // For everything else on the machine. Tables take RAM unasked only if this much is left.
 #define SPARE_RAM_BYTES (2 * GIB)
 #define SMALL_CARD_BYTES (14 * GIB)
+#define MAX_PARKED_CONTEXTS 16
 #define REMEDY_BYTES (4 * KIB)
 #define MADE_UP_ADDRESS GIB
 
@@ -376,6 +379,18 @@ static void add_long_passes(const Planner *planner, MemoryPlan *plan)
     }
 }
 
+// It takes only what all else leaves, so it never makes a model not fit.
+static void add_prefix_cache(const EngineOptions *options, MemoryPlan *plan)
+{
+    const Layout *layout = &plan->layout;
+    u64 useful = MAX_PARKED_CONTEXTS * layout->growing.used + MAX_SNAPSHOTS * layout->fixed.used;
+    u64 left = plan->host_budget - plan->host_bytes;
+    u64 room = left - MIN(SPARE_RAM_BYTES, left / 2);
+    plan->reuses_prefixes = options->prefix_cache_bytes > 0;
+    plan->prefix_cache_bytes = MIN(options->prefix_cache_bytes, MIN(useful, room));
+    plan->host_bytes += plan->prefix_cache_bytes;
+}
+
 bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, Error *err)
 {
     Planner planner = make_planner(scratch, request);
@@ -388,5 +403,6 @@ bool memory_plan(Arena scratch, const MemoryRequest *request, MemoryPlan *out, E
     out->longest_pass_tokens = out->prefill_tokens;
     if (freedom.prefill && out->cache_bytes > 0)
         add_long_passes(&planner, out);
+    add_prefix_cache(request->options, out);
     return true;
 }

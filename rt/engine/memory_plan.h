@@ -31,8 +31,10 @@ typedef struct {
     u64 cache_bytes;
     u64 activation_bytes; // All of backend_bytes but weights, the sequence's state and the cache.
     u64 pinned_bytes;     // Of host_bytes.
-    u64 backend_budget;   // What backend_bytes may come to,
-    u64 host_budget;      // and host_bytes.
+    bool reuses_prefixes;
+    u64 prefix_cache_bytes; // Of host_bytes.
+    u64 backend_budget;     // What backend_bytes may come to,
+    u64 host_budget;        // and host_bytes.
 } MemoryPlan;
 
 // An ERR_MEMORY gives the numbers, and flags that would fit. Any other error is the backend's

@@ -99,13 +99,13 @@ static void append(Stepper *stepper, u32 token, const u32 *position)
     }
 }
 
-void stepper_begin(Stepper *stepper, const Generation *generation)
+void stepper_begin(Stepper *stepper, const Generation *generation, u32 resumed)
 {
     const Prompt *prompt = &generation->prompt;
     stepper->generation = generation;
     stepper->length = 0;
     stepper->next_position = 0;
-    stepper->chunk = (Span){0};
+    stepper->chunk = (Span){resumed, 0};
     for (u32 i = 0; i < prompt->count; i++)
         append(stepper, prompt->tokens[i], prompt->positions ? prompt->positions[i] : NULL);
 }
@@ -188,10 +188,10 @@ static bool download_logits(const Stepper *stepper, PassKind kind, u32 tokens, R
     return backend->finish(backend, err);
 }
 
-bool stepper_prefill(Stepper *stepper, Error *err)
+bool stepper_prefill(Stepper *stepper, u32 limit, Error *err)
 {
     u32 first = stepper->chunk.first + stepper->chunk.count;
-    u32 left = stepper->length - first;
+    u32 left = MIN(stepper->length, limit) - first;
 
     // The shortest pass that takes them all.
     const Passes *passes = stepper->passes;

@@ -20,11 +20,12 @@ typedef struct {
 MUST_USE bool stepper_open(Stepper *stepper, Arena *arena, const Model *model, Backend *backend,
                            const MemoryPlan *plan, MissPolicy misses, Error *err);
 
-// Forgets the old sequence. The generation has been checked, and lasts until the next begins.
-void stepper_begin(Stepper *stepper, const Generation *generation);
+// The backend holds the state of the prompt's first `resumed` tokens. The generation has been
+// checked, and lasts until the next begins.
+void stepper_begin(Stepper *stepper, const Generation *generation, u32 resumed);
 
-// Runs the prompt's next chunk, which becomes stepper->chunk.
-MUST_USE bool stepper_prefill(Stepper *stepper, Error *err);
+// Runs the prompt's next chunk, which stops before token `limit` and becomes stepper->chunk.
+MUST_USE bool stepper_prefill(Stepper *stepper, u32 limit, Error *err);
 
 // Logits are in host memory, which the caller may change, and last until the next call.
 

@@ -30,6 +30,9 @@ struct ToolCall {
 // Over all choices.
 typedef struct {
     u64 prompt_tokens;
+    u64 matched_tokens;       // Among the prompt's: see Reuse.
+    u64 cached_tokens;        // Among those.
+    const char *reuse_reason; // Of the last choice, or NULL.
     u64 output_tokens;
     u64 reasoning_tokens; // Among the output.
     u64 decode_steps;     // A choice's first token comes from its prefill.

@@ -44,7 +44,7 @@ typedef struct {
     _Atomic u64 published;
     bool is_being_written; // The lock that lets the socket thread add a keep-alive.
     bool is_complete;
-    char note[160]; // For the log. Never the prompt's text.
+    char note[256]; // For the log. Never the prompt's text.
 } Exchange;
 
 struct ExchangePool {

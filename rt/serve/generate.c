@@ -1,5 +1,7 @@
 #include "rt/serve/generate.h"
 
+#include "rt/serve/landmarks.h"
+
 void service_describe_engine(Service *service, const Engine *engine)
 {
     service->context = engine_info(engine)->context;
@@ -9,6 +11,7 @@ void service_describe_engine(Service *service, const Engine *engine)
 typedef struct {
     Answer answer;
     Tokens sequence; // The prompt and all that follows it; kept only under a reasoning budget.
+    Reuse reuse;     // Of its own prompt.
     bool is_paused;  // For the reasoning to be closed.
 } Choice;
 
@@ -29,7 +32,9 @@ static Generation generation_for(const Request *request, u32 choice)
     const Service *service = request->service;
     Tokens prompt = request->prompts[choice].tokens;
     Generation generation = {
-        .prompt = {.tokens = prompt.ids, .count = prompt.count},
+        .prompt = {.tokens = prompt.ids,
+                   .count = prompt.count,
+                   .landmarks = landmarks_find(service->text.tokenizer, prompt)},
         .sampling = request->sampling,
         .id_limit = MIN(tokenizer_id_limit(service->text.tokenizer), service->vocabulary),
         .max_tokens = request->max_tokens,
@@ -50,6 +55,9 @@ static bool run(Engine *engine, const Generation *generation, Usage *usage, u32 
     if (!engine_generate(engine, generation, &result, err))
         return false;
     *generated = result.generated;
+    Choice *choice = generation->context;
+    if (!choice->reuse.reason)
+        choice->reuse = result.reuse;
     usage->output_tokens += result.generated;
     usage->decode_steps += result.generated - (result.generated > 0);
     usage->prefill_ns += result.prefill_ns;
@@ -86,7 +94,8 @@ static bool run_within_budget(Engine *engine, Arena *arena, Arena scratch, Choic
         return true;
 
     extend(sequence, ending.ids, ending.count);
-    generation.prompt = (Prompt){.tokens = sequence->ids, .count = sequence->count};
+    generation.prompt.tokens = sequence->ids;
+    generation.prompt.count = sequence->count;
     generation.max_tokens -= generated;
     generation.sampling.seed += generated;
     *sequence = (Tokens){0};
@@ -117,6 +126,9 @@ bool generate_answers(Engine *engine, Arena arena, Arena scratch, const Request 
         if (!answer_end(&choice.answer, err))
             return false;
         usage.prompt_tokens += generation.prompt.count;
+        usage.matched_tokens += choice.reuse.matched;
+        usage.cached_tokens += choice.reuse.resumed;
+        usage.reuse_reason = choice.reuse.reason;
         usage.reasoning_tokens += choice.answer.reasoning_tokens;
     }
     sink.receive(sink.context,
@@ -131,7 +143,13 @@ f64 tokens_per_second(u64 tokens, u64 ns)
 
 void usage_describe(const Usage *usage, char *to, u64 capacity)
 {
-    snprintf(to, capacity, "prompt %lu tokens at %.1f tokens/s, answer %lu tokens at %.1f tokens/s",
-             usage->prompt_tokens, tokens_per_second(usage->prompt_tokens, usage->prefill_ns),
-             usage->output_tokens, tokens_per_second(usage->decode_steps, usage->decode_ns));
+    char reuse[128] = "";
+    if (usage->reuse_reason)
+        snprintf(reuse, sizeof reuse, "; cache matched %lu, resumed at %lu: %s",
+                 usage->matched_tokens, usage->cached_tokens, usage->reuse_reason);
+    snprintf(to, capacity,
+             "prompt %lu tokens at %.1f tokens/s, answer %lu tokens at %.1f tokens/s%s",
+             usage->prompt_tokens,
+             tokens_per_second(usage->prompt_tokens - usage->cached_tokens, usage->prefill_ns),
+             usage->output_tokens, tokens_per_second(usage->decode_steps, usage->decode_ns), reuse);
 }

@@ -88,8 +88,9 @@ static void write_usage_member(Text *out, const Usage *usage)
 {
     text_format(out,
                 ",\"usage\":{\"input_tokens\":%lu,\"cache_creation_input_tokens\":0,"
-                "\"cache_read_input_tokens\":0,\"output_tokens\":%lu}",
-                usage->prompt_tokens, usage->output_tokens);
+                "\"cache_read_input_tokens\":%lu,\"output_tokens\":%lu}",
+                usage->prompt_tokens - usage->cached_tokens, usage->cached_tokens,
+                usage->output_tokens);
 }
 
 static void write_message(Text *out, const Request *request, const Answer *answer,

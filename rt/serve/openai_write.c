@@ -186,16 +186,18 @@ static void write_usage(Text *out, const Usage *usage)
 {
     text_format(out,
                 "],\"usage\":{\"prompt_tokens\":%lu,\"completion_tokens\":%lu,\"total_tokens\":%lu,"
-                "\"prompt_tokens_details\":{\"cached_tokens\":0},"
+                "\"prompt_tokens_details\":{\"cached_tokens\":%lu},"
                 "\"completion_tokens_details\":{\"reasoning_tokens\":%lu}},",
                 usage->prompt_tokens, usage->output_tokens,
-                usage->prompt_tokens + usage->output_tokens, usage->reasoning_tokens);
+                usage->prompt_tokens + usage->output_tokens, usage->cached_tokens,
+                usage->reasoning_tokens);
+    u64 prefilled = usage->prompt_tokens - usage->cached_tokens;
     text_format(out,
-                "\"timings\":{\"cache_n\":0,\"prompt_n\":%lu,\"prompt_ms\":%.3f,"
+                "\"timings\":{\"cache_n\":%lu,\"prompt_n\":%lu,\"prompt_ms\":%.3f,"
                 "\"prompt_per_second\":%.3f,\"predicted_n\":%lu,\"predicted_ms\":%.3f,"
                 "\"predicted_per_second\":%.3f}}",
-                usage->prompt_tokens, (f64)usage->prefill_ns / 1e6,
-                tokens_per_second(usage->prompt_tokens, usage->prefill_ns), usage->output_tokens,
+                usage->cached_tokens, prefilled, (f64)usage->prefill_ns / 1e6,
+                tokens_per_second(prefilled, usage->prefill_ns), usage->output_tokens,
                 (f64)usage->decode_ns / 1e6,
                 tokens_per_second(usage->decode_steps, usage->decode_ns));
 }

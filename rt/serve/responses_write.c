@@ -134,11 +134,11 @@ static void write_final_response(Text *out, const Request *request, const Answer
                 answer->finish == FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
     text_format(out,
                 "\"usage\":{\"input_tokens\":%lu,"
-                "\"input_tokens_details\":{\"cached_tokens\":0,\"cache_write_tokens\":0},"
+                "\"input_tokens_details\":{\"cached_tokens\":%lu,\"cache_write_tokens\":0},"
                 "\"output_tokens\":%lu,\"output_tokens_details\":{\"reasoning_tokens\":%lu},"
                 "\"total_tokens\":%lu}}",
-                usage->prompt_tokens, usage->output_tokens, usage->reasoning_tokens,
-                usage->prompt_tokens + usage->output_tokens);
+                usage->prompt_tokens, usage->cached_tokens, usage->output_tokens,
+                usage->reasoning_tokens, usage->prompt_tokens + usage->output_tokens);
 }
 
 static void write_progress(Text *out, Request *request, const char *type, const Json *body)

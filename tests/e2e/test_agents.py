@@ -127,7 +127,7 @@ class Messages:
         with self.api.stream(**fields) as stream:
             streamed = stream.get_final_message()
         assert (self.summary(whole), whole.usage) == (self.summary(streamed), streamed.usage)
-        assert whole.usage.input_tokens == counted
+        assert whole.usage.input_tokens + whole.usage.cache_read_input_tokens == counted
         ids = [block.id for block in streamed.content if block.type == "tool_use"]
         assert whole.stop_reason == streamed.stop_reason == ("tool_use" if ids else "end_turn")
         history.append({"role": "assistant", "content": streamed.content})

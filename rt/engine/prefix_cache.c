@@ -1,0 +1,132 @@
+#include "rt/engine/prefix_cache.h"
+
+// A pass of so few tokens routes to few experts, so it costs little even where they are streamed.
+#define SHORT_PASS_TOKENS 32
+// A cut must save this part of a chunk, or the second where each pass streams the experts again.
+#define GAIN_DIVISOR 16
+#define STREAMING_GAIN_DIVISOR 4
+#define MAX_CHUNK_SNAPSHOTS 8 // For one prompt.
+
+bool prefix_cache_open(PrefixCache *cache, Arena *arena, Backend *backend, const Passes *passes,
+                       const MemoryPlan *plan, Error *err)
+{
+    u64 experts = 0;
+    for (u32 i = 0; i < passes->workload.expert_layer_count; i++)
+        experts += passes->workload.expert_layers[i].count;
+    bool streams = !backend->is_host && plan->cache_slots < experts;
+    *cache = (PrefixCache){
+        .is_recurrent = passes->layout.fixed.used > 0,
+        .chunk_tokens = plan->prefill_tokens,
+        .least_gain =
+            (u32)ceil_div(plan->prefill_tokens, streams ? STREAMING_GAIN_DIVISOR : GAIN_DIVISOR),
+    };
+    if (plan->reuses_prefixes)
+        cache->store = prefix_store_open(arena, backend, passes, plan->prefix_cache_bytes, err);
+    return cache->store || !plan->reuses_prefixes;
+}
+
+// The same prompt, sent again, resumes here. Both then run the same last pass, and so give the same
+// bits, which is why models without fixed state are cut too.
+static u32 choose_last_cut(const PrefixCache *cache, const Prompt *prompt, u32 resumed)
+{
+    u32 turn = prompt->landmarks.turn;
+    bool is_near_end = turn >= MAX(resumed, 1) && turn < prompt->count &&
+                       prompt->count - turn <= SHORT_PASS_TOKENS;
+    return cache->is_recurrent && is_near_end ? turn : prompt->count - 1;
+}
+
+static void add_cut_if_it_pays(PrefixCache *cache, u32 resumed, Cut cut)
+{
+    u32 before = resumed;
+    for (u32 i = 0; i < cache->cut_count; i++)
+        if (cache->cuts[i].position <= cut.position)
+            before = MAX(before, cache->cuts[i].position);
+    if (cut.position >= (u64)before + cache->least_gain && cut.position < cache->last_cut)
+        cache->cuts[cache->cut_count++] = cut;
+}
+
+static void plan_cuts(PrefixCache *cache, const Prompt *prompt, PrefixMatch match)
+{
+    cache->last_cut = choose_last_cut(cache, prompt, match.resumed);
+    cache->cuts[cache->cut_count++] = (Cut){cache->last_cut, SNAPSHOT_TURN};
+    cache->last_snapshot = match.resumed;
+    cache->chunk_spacing = MAX(2 * cache->chunk_tokens, prompt->count / MAX_CHUNK_SNAPSHOTS);
+    if (!cache->is_recurrent)
+        return;
+
+    const Landmarks *landmarks = &prompt->landmarks;
+    const Cut marked[] = {{landmarks->system_end, SNAPSHOT_SYSTEM},
+                          {landmarks->query_turn, SNAPSHOT_TURN},
+                          {landmarks->turn, SNAPSHOT_TURN}};
+    for (u32 i = 0; i < COUNT_OF(marked); i++) {
+        prefix_store_renew(cache->store, marked[i].position);
+        add_cut_if_it_pays(cache, match.resumed, marked[i]);
+    }
+    // Just after a turn's start lies an old answer, which the client has changed for good.
+    if (match.kind != SNAPSHOT_TURN)
+        add_cut_if_it_pays(cache, match.resumed, (Cut){match.matched, SNAPSHOT_FORK});
+}
+
+static const char *why_reuse_stopped(PrefixMatch match, u32 count)
+{
+    if (match.resumed == count - 1)
+        return "the last token always runs";
+    if (match.resumed < match.matched)
+        return "no later snapshot";
+    return "the rest is new";
+}
+
+Reuse prefix_cache_begin(PrefixCache *cache, const Generation *generation, u32 reach)
+{
+    const Prompt *prompt = &generation->prompt;
+    u32 earlier_cut = cache->last_cut;
+    cache->cut_count = 0;
+    // Token ids alone must decide the state, and log-probabilities need every token to run.
+    cache->is_kept = cache->store && !prompt->positions && prompt->supplied_count == 0 &&
+                     generation->routing.tokens == 0 && !generation->prompt_logprobs;
+    if (!cache->store)
+        return (Reuse){0};
+    if (!cache->is_kept) {
+        prefix_store_find(cache->store, prompt->tokens, 0, 0);
+        prefix_store_resume(cache->store, reach, true);
+        return (Reuse){.reason = "this kind of request runs in full"};
+    }
+
+    PrefixMatch match =
+        prefix_store_find(cache->store, prompt->tokens, prompt->count, prompt->count - 1);
+    plan_cuts(cache, prompt, match);
+    // The latest answer's end is of no more use if this prompt goes past it, or replaces it.
+    bool replaces_answer = match.shares_live >= earlier_cut && earlier_cut > 0;
+    prefix_store_resume(cache->store, reach,
+                        match.is_live ? match.resumed == cache->last_cut : !replaces_answer);
+    return (Reuse){match.matched, match.resumed, why_reuse_stopped(match, prompt->count)};
+}
+
+u32 prefix_cache_next_cut(const PrefixCache *cache, u32 first)
+{
+    u32 next = UINT32_MAX;
+    for (u32 i = 0; i < cache->cut_count; i++)
+        if (cache->cuts[i].position > first)
+            next = MIN(next, cache->cuts[i].position);
+    return next;
+}
+
+void prefix_cache_passed(PrefixCache *cache, const u32 *tokens, u32 count)
+{
+    if (!cache->is_kept)
+        return;
+    const Cut *cut = NULL;
+    for (u32 i = 0; i < cache->cut_count; i++)
+        if (cache->cuts[i].position == count)
+            cut = &cache->cuts[i];
+    if (!cut && (count > cache->last_cut || count - cache->last_snapshot < cache->chunk_spacing))
+        return;
+    prefix_store_snapshot(cache->store, tokens, count, cut ? cut->kind : SNAPSHOT_CHUNK);
+    cache->last_snapshot = count;
+}
+
+void prefix_cache_end(PrefixCache *cache, const u32 *tokens, u32 count, bool has_fixed_state)
+{
+    if (cache->is_kept)
+        prefix_store_leave(cache->store, tokens, count, has_fixed_state);
+}

@@ -1,0 +1,524 @@
+#include "rt/engine/prefix_store.h"
+
+#include "rt/base/os.h"
+#include "rt/op/kv_cache.h"
+
+#define MAX_PAGE_TOKENS 256
+#define MIN_CONTEXT_PAGES 64
+#define MAX_SNAPSHOT_FRAMES 64
+#define NO_FRAME 0 // Frames count from 1.
+
+// One array of the growing state: `entry_bytes` for every `entry_tokens` tokens.
+typedef struct {
+    u8 *start;
+    u64 entry_bytes;
+    u32 entry_tokens;
+} Stripe;
+
+// A page in use is resident in the backend, or has a frame, or both. Only full ones have children.
+typedef struct Page Page;
+struct Page {
+    Page *parent;
+    u32 *tokens;
+    u32 count; // 0 when not in use.
+    u32 index; // In its sequence.
+    u32 frame;
+    u32 matched; // Of its tokens, by the current request.
+    u64 used_at;
+    f32 value; // Of the best thing that needs it.
+};
+
+typedef struct {
+    Page *page; // That of its last token; NULL when not in use.
+    u32 position;
+    u32 frame;
+    SnapshotKind kind;
+    u64 used_at;
+    f32 value;
+} Snapshot;
+
+struct PrefixStore {
+    Backend *backend;
+    u8 *fixed;
+    u64 fixed_bytes;
+    Stripe *stripes;
+    u32 stripe_count;
+    u32 page_tokens;
+
+    u8 *frames;
+    u64 frame_bytes;
+    u32 *next_frame; // In a snapshot, or among the free.
+    u32 free_frame;
+    u32 free_count;
+    u32 frame_count;
+
+    Page *pages;
+    u32 page_count; // Those from here on have never been used.
+    u32 page_capacity;
+    u32 *page_token_pool;
+    Page **resident; // By index; NULL where the backend holds nothing known.
+    Page **wanted;   // By index: the pages of the `resumed` tokens.
+    // The first is the backend's own fixed state, and has no frames.
+    Snapshot snapshots[1 + MAX_SNAPSHOTS];
+
+    u64 clock; // In requests.
+    u32 resumed;
+    Snapshot *found;
+};
+
+#define EACH_PAGE(page, store) \
+    for (Page *page = (store)->pages; page < (store)->pages + (store)->page_count; page++)
+#define EACH_SNAPSHOT(snapshot, store)            \
+    for (Snapshot *snapshot = (store)->snapshots; \
+         snapshot < (store)->snapshots + COUNT_OF((store)->snapshots); snapshot++)
+
+static void find_stripes(PrefixStore *store, Arena *arena, const Plan *plan)
+{
+    store->stripes = NEW(arena, Stripe, 2 * (u64)plan->count);
+    for (const Op *op = plan->ops; op < plan->ops + plan->count; op++) {
+        if (op->kind == OP_ATTENTION) {
+            const AttentionOp *attention = &op->attention;
+            u64 bytes = (u64)attention->kv_heads *
+                        kv_record_bytes(attention->kv_format, attention->head_dim);
+            store->stripes[store->stripe_count++] = (Stripe){attention->keys, bytes, 1};
+            store->stripes[store->stripe_count++] = (Stripe){attention->values, bytes, 1};
+        } else if (op->kind == OP_INDEXER) {
+            const IndexerOp *indexer = &op->indexer;
+            u32 block_tokens = indexer->out.block_tokens;
+            store->stripes[store->stripe_count++] =
+                (Stripe){(u8 *)indexer->block_keys, sizeof(bf16) * indexer->head_dim, block_tokens};
+            store->page_tokens = (u32)round_up(store->page_tokens, block_tokens);
+        }
+    }
+}
+
+static u64 stripe_bytes(const Stripe *stripe, u64 tokens)
+{
+    return tokens / stripe->entry_tokens * stripe->entry_bytes;
+}
+
+static void free_frames(PrefixStore *store, u32 *first)
+{
+    while (*first != NO_FRAME) {
+        u32 frame = *first;
+        *first = store->next_frame[frame];
+        store->next_frame[frame] = store->free_frame;
+        store->free_frame = frame;
+        store->free_count++;
+    }
+}
+
+PrefixStore *prefix_store_open(Arena *arena, Backend *backend, const Passes *passes, u64 bytes,
+                               Error *err)
+{
+    const Layout *layout = &passes->layout;
+    PrefixStore *store = NEW(arena, PrefixStore, 1);
+    store->backend = backend;
+    store->fixed = (u8 *)layout->fixed.start; // NOLINT(performance-no-int-to-ptr): a GPU's.
+    store->fixed_bytes = layout->fixed.used;
+    store->page_tokens = (u32)MIN(ceil_div(layout->context, MIN_CONTEXT_PAGES), MAX_PAGE_TOKENS);
+    find_stripes(store, arena, &passes->passes[PASS_PREFILL].plan);
+
+    u64 page_bytes = 0;
+    for (u32 i = 0; i < store->stripe_count; i++)
+        page_bytes += stripe_bytes(&store->stripes[i], store->page_tokens);
+    store->frame_bytes = MAX(page_bytes, ceil_div(store->fixed_bytes, MAX_SNAPSHOT_FRAMES));
+    store->frame_count = (u32)(bytes / store->frame_bytes);
+    store->next_frame = NEW(arena, u32, store->frame_count + 1);
+    for (u32 frame = store->frame_count; frame > 0; frame--)
+        free_frames(store, &(u32){frame});
+
+    u32 context_pages = (u32)ceil_div(layout->context, store->page_tokens);
+    store->resident = NEW(arena, Page *, context_pages);
+    store->wanted = NEW(arena, Page *, context_pages);
+    store->page_capacity = store->frame_count + context_pages + 1;
+    store->pages = os_map(store->page_capacity * sizeof(Page), err);
+    store->page_token_pool = os_map(sizeof(u32) * store->page_capacity * store->page_tokens, err);
+    store->frames = os_map_huge(bytes, err);
+    return store->pages && store->page_token_pool && store->frames ? store : NULL;
+}
+
+static void transfer(const PrefixStore *store, u8 *in_backend, u8 *in_host, u64 bytes, bool is_up)
+{
+    if (bytes == 0)
+        return;
+    if (is_up)
+        store->backend->upload(store->backend, in_backend, in_host, bytes);
+    else
+        store->backend->download(store->backend, in_host, in_backend, bytes);
+}
+
+static u8 *frame_start(const PrefixStore *store, u32 frame)
+{
+    return store->frames + (frame - 1) * store->frame_bytes;
+}
+
+static u32 page_start(const PrefixStore *store, const Page *page)
+{
+    return page->index * store->page_tokens;
+}
+
+static void transfer_page(const PrefixStore *store, const Page *page, bool is_up)
+{
+    u8 *host = frame_start(store, page->frame);
+    for (u32 i = 0; i < store->stripe_count; i++) {
+        const Stripe *stripe = &store->stripes[i];
+        transfer(store, stripe->start + stripe_bytes(stripe, page_start(store, page)), host,
+                 stripe_bytes(stripe, page->count), is_up);
+        host += stripe_bytes(stripe, store->page_tokens);
+    }
+}
+
+static void transfer_snapshot(const PrefixStore *store, const Snapshot *snapshot, bool is_up)
+{
+    u32 frame = snapshot->frame;
+    for (u64 done = 0; done < store->fixed_bytes; done += store->frame_bytes) {
+        transfer(store, store->fixed + done, frame_start(store, frame),
+                 MIN(store->frame_bytes, store->fixed_bytes - done), is_up);
+        frame = store->next_frame[frame];
+    }
+}
+
+static bool is_resident(const PrefixStore *store, const Page *page)
+{
+    return store->resident[page->index] == page;
+}
+
+static void drop_snapshot(PrefixStore *store, Snapshot *snapshot)
+{
+    free_frames(store, &snapshot->frame);
+    snapshot->page = NULL;
+}
+
+static void forget_page(PrefixStore *store, Page *page)
+{
+    if (is_resident(store, page))
+        store->resident[page->index] = NULL;
+    free_frames(store, &page->frame);
+    page->count = 0;
+}
+
+// With all that follows it.
+static void drop_page(PrefixStore *store, Page *first)
+{
+    forget_page(store, first);
+    for (bool has_orphans = true; has_orphans;) {
+        has_orphans = false;
+        EACH_PAGE (page, store) {
+            if (page->count > 0 && page->parent && page->parent->count == 0) {
+                forget_page(store, page);
+                has_orphans = true;
+            }
+        }
+    }
+    EACH_SNAPSHOT (snapshot, store) {
+        if (snapshot->page && snapshot->page->count == 0)
+            drop_snapshot(store, snapshot);
+    }
+}
+
+// The tokens that it saves computing, which count for less with each request that does not use it.
+static f32 value_of(const PrefixStore *store, u32 tokens, u64 used_at)
+{
+    f32 age = (f32)(store->clock - used_at + 1);
+    return (f32)tokens / (age * age);
+}
+
+static void raise_value(Page *page, f32 value)
+{
+    for (; page && page->value < value; page = page->parent)
+        page->value = value;
+}
+
+static void appraise_snapshot(const PrefixStore *store, Snapshot *snapshot)
+{
+    static const f32 worth[] = {[SNAPSHOT_CHUNK] = 0.1f,
+                                [SNAPSHOT_FORK] = 0.4f,
+                                [SNAPSHOT_SYSTEM] = 0.6f,
+                                [SNAPSHOT_END] = 0.8f,
+                                [SNAPSHOT_TURN] = 1};
+    snapshot->value =
+        worth[snapshot->kind] * value_of(store, snapshot->position, snapshot->used_at);
+    raise_value(snapshot->page, snapshot->value);
+}
+
+// Where there is fixed state, a page is good only for the snapshots that follow it.
+static void appraise(PrefixStore *store)
+{
+    EACH_PAGE (page, store)
+        page->value = 0;
+    EACH_PAGE (page, store) {
+        if (page->count > 0 && store->fixed_bytes == 0)
+            raise_value(page,
+                        value_of(store, page_start(store, page) + page->count, page->used_at));
+    }
+    EACH_SNAPSHOT (snapshot, store) {
+        if (snapshot->page)
+            appraise_snapshot(store, snapshot);
+    }
+}
+
+// An unused one if `may_be_unused` and there is one; NULL if there is none at all.
+static Snapshot *cheapest_snapshot(PrefixStore *store, bool may_be_unused)
+{
+    Snapshot *cheapest = NULL;
+    for (Snapshot *other = store->snapshots + 1; other <= store->snapshots + MAX_SNAPSHOTS;
+         other++) {
+        if (!other->page && may_be_unused)
+            return other;
+        if (other->page && (!cheapest || other->value < cheapest->value))
+            cheapest = other;
+    }
+    return cheapest;
+}
+
+// Frees some frames, if their content is worth less than `value`.
+static bool evict(PrefixStore *store, f32 value)
+{
+    Page *cheapest = NULL;
+    EACH_PAGE (page, store) {
+        if (page->frame == NO_FRAME)
+            continue;
+        if (is_resident(store, page)) {
+            free_frames(store, &page->frame);
+            return true;
+        }
+        if (!cheapest || page->value < cheapest->value ||
+            (page->value == cheapest->value && page->index > cheapest->index))
+            cheapest = page;
+    }
+    Snapshot *snapshot = cheapest_snapshot(store, false);
+    if (snapshot && snapshot->value < value && (!cheapest || snapshot->value <= cheapest->value))
+        drop_snapshot(store, snapshot);
+    else if (cheapest && cheapest->value < value)
+        drop_page(store, cheapest);
+    else
+        return false;
+    return true;
+}
+
+static bool make_room(PrefixStore *store, u32 frames, f32 value)
+{
+    while (store->free_count < frames)
+        if (frames > store->frame_count || !evict(store, value))
+            return false;
+    return true;
+}
+
+static u32 take_frames(PrefixStore *store, u32 count)
+{
+    u32 first = store->free_frame;
+    u32 last = first;
+    for (u32 i = 1; i < count; i++)
+        last = store->next_frame[last];
+    store->free_frame = store->next_frame[last];
+    store->next_frame[last] = NO_FRAME;
+    store->free_count -= count;
+    return first;
+}
+
+// What is evicted for a page or a snapshot is worth less than it, and so is none of its ancestors.
+static void park(PrefixStore *store, Page *page)
+{
+    if (page->frame == NO_FRAME) {
+        if (page->value == 0 || !make_room(store, 1, page->value)) {
+            drop_page(store, page);
+            return;
+        }
+        page->frame = take_frames(store, 1);
+        transfer_page(store, page, false);
+    }
+    store->resident[page->index] = NULL;
+}
+
+static void save(PrefixStore *store, Snapshot snapshot)
+{
+    appraise_snapshot(store, &snapshot);
+    u32 frames = (u32)ceil_div(store->fixed_bytes, store->frame_bytes);
+    if (!make_room(store, frames, snapshot.value))
+        return;
+    Snapshot *slot = cheapest_snapshot(store, true);
+    drop_snapshot(store, slot);
+    *slot = snapshot;
+    slot->frame = take_frames(store, frames);
+    transfer_snapshot(store, slot, false);
+}
+
+static u32 common_start(const Page *page, const u32 *tokens, u32 count)
+{
+    u32 same = 0;
+    while (same < MIN(page->count, count) && page->tokens[same] == tokens[same])
+        same++;
+    return same;
+}
+
+// Sets each page's `matched`, and returns the page where the longest match ends.
+static Page *match_pages(PrefixStore *store, const u32 *tokens, u32 count)
+{
+    EACH_PAGE (page, store)
+        page->matched = 0;
+    Page *parent = NULL;
+    for (u32 start = 0;; start += store->page_tokens) {
+        Page *best = NULL;
+        EACH_PAGE (page, store) {
+            if (page->count == 0 || page->parent != parent)
+                continue;
+            page->matched = common_start(page, tokens + start, count - start);
+            if (page->matched > (best ? best->matched : 0) ||
+                (best && page->matched == best->matched && is_resident(store, page)))
+                best = page;
+        }
+        if (!best || best->matched < store->page_tokens)
+            return best ? best : parent;
+        parent = best;
+    }
+}
+
+static bool is_matched(const PrefixStore *store, const Snapshot *snapshot)
+{
+    const Page *page = snapshot->page;
+    return page && snapshot->position <= page_start(store, page) + page->matched;
+}
+
+PrefixMatch prefix_store_find(PrefixStore *store, const u32 *tokens, u32 count, u32 limit)
+{
+    store->clock++;
+    Page *last = match_pages(store, tokens, count);
+    PrefixMatch match = {.matched = last ? page_start(store, last) + last->matched : 0};
+    if (store->fixed_bytes == 0)
+        match.resumed = MIN(match.matched, limit);
+
+    store->found = NULL;
+    EACH_SNAPSHOT (snapshot, store) {
+        if (is_matched(store, snapshot) && snapshot->position <= limit &&
+            snapshot->position > match.resumed) {
+            store->found = snapshot;
+            last = snapshot->page;
+            match.resumed = snapshot->position;
+            match.is_live = snapshot == store->snapshots;
+            match.kind = snapshot->kind;
+        }
+    }
+    const Page *live = store->snapshots->page;
+    while (live && live->matched == 0)
+        live = live->parent;
+    match.shares_live = live ? page_start(store, live) + live->matched : 0;
+
+    store->resumed = match.resumed;
+    for (Page *page = last; page; page = page->parent)
+        store->wanted[page->index] = page;
+    return match;
+}
+
+void prefix_store_renew(PrefixStore *store, u32 position)
+{
+    EACH_SNAPSHOT (snapshot, store) {
+        if (snapshot->position == position && is_matched(store, snapshot))
+            snapshot->used_at = store->clock;
+    }
+}
+
+static void resume_fixed_state(PrefixStore *store, bool saves_live_state)
+{
+    Snapshot *live = store->snapshots;
+    Snapshot *found = store->found;
+    if (found)
+        found->value = F32_INFINITY;
+    if (live->page && saves_live_state)
+        save(store, *live);
+    live->page = NULL;
+    if (found && found != live) {
+        transfer_snapshot(store, found, true);
+        appraise_snapshot(store, found);
+    }
+}
+
+void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state)
+{
+    u32 wanted_count = (u32)ceil_div(store->resumed, store->page_tokens);
+    prefix_store_renew(store, store->resumed);
+    if (!saves_live_state)
+        store->snapshots->page = NULL;
+    appraise(store);
+    if (wanted_count > 0)
+        raise_value(store->wanted[wanted_count - 1], F32_INFINITY);
+    resume_fixed_state(store, saves_live_state);
+
+    for (u32 index = 0; index < ceil_div(reach, store->page_tokens); index++) {
+        Page *wanted = index < wanted_count ? store->wanted[index] : NULL;
+        if (store->resident[index] && store->resident[index] != wanted)
+            park(store, store->resident[index]);
+        if (!wanted)
+            continue;
+        if (!is_resident(store, wanted))
+            transfer_page(store, wanted, true);
+        store->resident[index] = wanted;
+        if (page_start(store, wanted) + wanted->count > store->resumed)
+            park(store, wanted); // Its last tokens are about to be overwritten.
+    }
+}
+
+static Page *unused_page(PrefixStore *store)
+{
+    EACH_PAGE (page, store) {
+        if (page->count == 0)
+            return page;
+    }
+    ASSERT(store->page_count < store->page_capacity);
+    Page *page = &store->pages[store->page_count];
+    page->tokens = store->page_token_pool + (u64)store->page_count++ * store->page_tokens;
+    return page;
+}
+
+// The backend holds these tokens of page `index`. They replace the longest page that they extend.
+static Page *record_page(PrefixStore *store, Page *parent, u32 index, const u32 *tokens, u32 count)
+{
+    Page *best = NULL;
+    EACH_PAGE (page, store) {
+        if (page->count > (best ? best->count : 0) && page->parent == parent &&
+            common_start(page, tokens, count) == page->count)
+            best = page;
+    }
+    Page *page = best ? best : unused_page(store);
+    free_frames(store, &page->frame);
+    *page = (Page){parent, page->tokens, count, index, .used_at = store->clock};
+    memcpy(page->tokens, tokens, count * sizeof *tokens);
+
+    Page *shorter = store->resident[index];
+    if (shorter && shorter != page) {
+        EACH_SNAPSHOT (snapshot, store) {
+            if (snapshot->page == shorter)
+                snapshot->page = page;
+        }
+        forget_page(store, shorter);
+    }
+    store->resident[index] = page;
+    return page;
+}
+
+// Returns the last page.
+static Page *record(PrefixStore *store, const u32 *tokens, u32 count)
+{
+    Page *page = NULL;
+    for (u32 start = 0, index = 0; start < count; start += store->page_tokens, index++) {
+        Page *known = store->resident[index];
+        page = known && known->count == store->page_tokens
+                   ? known
+                   : record_page(store, page, index, tokens + start,
+                                 MIN(store->page_tokens, count - start));
+    }
+    return page;
+}
+
+void prefix_store_snapshot(PrefixStore *store, const u32 *tokens, u32 count, SnapshotKind kind)
+{
+    if (store->fixed_bytes > 0)
+        save(store, (Snapshot){record(store, tokens, count), count, NO_FRAME, kind, store->clock});
+}
+
+void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool has_fixed_state)
+{
+    Page *page = record(store, tokens, count);
+    if (has_fixed_state && store->fixed_bytes > 0)
+        store->snapshots[0] = (Snapshot){page, count, NO_FRAME, SNAPSHOT_END, store->clock};
+}
