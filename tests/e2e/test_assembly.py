@@ -82,6 +82,10 @@ def models(tmp_path_factory):
         flags[name] = [folder, "--seeded"]
     for name in ("flash-next-mxfp8", "35b"):
         flags[f"{name}, partly cached"] = [*flags[name], "--moe-cache-rate", 0.5]
+        flags[f"{name}, W4A4"] = [*flags[name], "--quant-backend", "moe.nvfp4=w4a4"]
+    for name, kv in (("flash-next-mxfp8", "nvfp4"), ("35b", "fp8"), ("llama-8b", "nvfp4")):
+        flags[f"{name}, {kv} KV"] = [*flags[name], "--kv-cache-dtype", kv]
+    flags["flash-next, FP8"] = [*flags["flash-next-bf16"], "--dense", "fp8", "--lm-head", "fp8"]
     return flags
 
 
