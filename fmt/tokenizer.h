@@ -13,6 +13,9 @@ typedef struct {
     bool add_special;   // Apply the post-processor, which may put a BOS token first.
     bool parse_special; // Recognise special tokens in the text; other added tokens always are.
     bool has_quotes;    // Parts of the text come from tokenizer_quote.
+    // Unless 0, encoding may stop once the text is sure to have more tokens than this. The error is
+    // then ERR_TOO_LONG, and the result's count is the least that the text has.
+    u32 give_up_count;
 } EncodeOptions;
 
 // Refuses, by name, any component that would make the result differ from `tokenizers`.

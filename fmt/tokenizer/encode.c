@@ -15,6 +15,8 @@ typedef struct {
     Matcher *matcher;
     bool parses_special;
     bool has_quotes;
+    u32 give_up_count;
+    Tokens *out;
     Error *err;
 } Encoder;
 
@@ -28,11 +30,37 @@ static bool emit(Encoder *encoder, const u32 *ids, u32 count)
     return added;
 }
 
+// Each byte makes up at least its share of the longest token that has it.
+static u32 least_count(const Tokenizer *tokenizer, Str piece)
+{
+    f64 count = 0;
+    for (u64 i = 0; i < piece.length; i++) {
+        u8 byte = (u8)piece.at[i];
+        if (tokenizer->bpe.byte_ids[byte] != NO_TOKEN)
+            count += 1.0 / tokenizer->longest_with[byte];
+    }
+    return (u32)count;
+}
+
+static bool is_worth_encoding(Encoder *encoder, Str piece)
+{
+    Tokens *out = encoder->out;
+    out->count = (u32)((u32 *)encoder->ids->next - out->ids);
+    if (!encoder->give_up_count || out->count + piece.length <= encoder->give_up_count)
+        return true;
+    out->count += least_count(encoder->tokenizer, piece);
+    return out->count <= encoder->give_up_count ||
+           fail(encoder->err, ERR_TOO_LONG, "the text has at least %u tokens; send less",
+                out->count);
+}
+
 static bool encode_piece(Encoder *encoder, Arena scratch, Str text, u32 stage)
 {
     const Tokenizer *tokenizer = encoder->tokenizer;
     if (!text.length)
         return true;
+    if (!is_worth_encoding(encoder, text))
+        return false;
     if (stage == tokenizer->splitter_count)
         return bpe_encode(encoder->ids, scratch, &tokenizer->bpe, text, encoder->err);
 
@@ -160,6 +188,7 @@ static bool encode_unnormalized(Encoder *encoder, Arena scratch, Str text)
 bool tokenizer_encode(Arena *keep, Arena scratch, const Tokenizer *tokenizer, Str text,
                       EncodeOptions options, Tokens *out, Error *err)
 {
+    *out = (Tokens){0};
     if (text.length > TEXT_MAX_BYTES)
         return fail(err, ERR_TOO_LONG, "the text is over 1 GiB long; send less");
     if (!utf8_is_valid(text))
@@ -173,14 +202,16 @@ bool tokenizer_encode(Arena *keep, Arena scratch, const Tokenizer *tokenizer, St
                        .matcher = regex_matcher(&matcher_arena, text.length, err),
                        .parses_special = options.parse_special,
                        .has_quotes = options.has_quotes,
+                       .give_up_count = options.give_up_count,
+                       .out = out,
                        .err = err};
-    u32 *first = TRY_NEW(keep, u32, 0, err);
+    out->ids = TRY_NEW(keep, u32, 0, err);
     Tokens before = options.add_special ? tokenizer->before : (Tokens){0};
     Tokens after = options.add_special ? tokenizer->after : (Tokens){0};
-    if (!encoder.matcher || !first || !emit(&encoder, before.ids, before.count) ||
+    if (!encoder.matcher || !out->ids || !emit(&encoder, before.ids, before.count) ||
         !cut_out_added(&encoder, scratch, &tokenizer->added_raw, text, encode_unnormalized) ||
         !emit(&encoder, after.ids, after.count))
         return false;
-    *out = (Tokens){first, (u32)((u32 *)keep->next - first)};
+    out->count = (u32)((u32 *)keep->next - out->ids);
     return true;
 }

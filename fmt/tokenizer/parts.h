@@ -64,6 +64,7 @@ struct Tokenizer {
     u32 id_limit;
     Str *bytes; // By id.
     bool *is_special;
+    u32 longest_with[256]; // The length of the longest token of the model that has each byte.
 };
 
 // Reads "model" and "added_tokens". `normalizes` must be set already.

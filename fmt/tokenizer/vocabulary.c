@@ -58,6 +58,10 @@ static bool read_token(Reader *reader, Str spelling, u32 id)
         return keep_verbatim(reader, spelling, id);
     reader->tokenizer->bytes[id] = (Str){bytes, length};
     table_put(&reader->tokenizer->bpe.by_bytes, (Str){bytes, length}, id);
+    for (u64 i = 0; i < length; i++) {
+        u32 *longest = &reader->tokenizer->longest_with[(u8)bytes[i]];
+        *longest = MAX(*longest, (u32)length);
+    }
     return true;
 }
 

@@ -1,7 +1,7 @@
 // `nibble checkpoint`: packs a model.
-#include "io/file.h"
 #include "rt/base/os.h"
 #include "rt/cli/commands.h"
+#include "rt/engine/blueprint.h"
 #include "rt/load/packed.h"
 #include "rt/model/model.h"
 
@@ -34,13 +34,9 @@ static void note_ignored(const Arguments *arguments)
 // Better a refusal now than after a hundred gigabytes.
 static bool check_servable(Arena keep, Arena scratch, const char *folder, Error *err)
 {
-    const char *path = str_format(&keep, "%s/config.json", folder).at;
     ModelConfig config;
-    Str text;
-    if (!file_read_all(&scratch, path, &text, err))
+    if (!blueprint_read_config(scratch, folder, &config, err))
         return false;
-    if (!config_parse(scratch, text, &config, err))
-        return fail_within(err, "%s", path);
     Loader *loader = loader_open(&keep, scratch, (LoaderOptions){.folder = folder}, err);
     if (!loader)
         return false;

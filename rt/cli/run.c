@@ -1,6 +1,7 @@
 #include "fmt/unicode.h"
 #include "rt/base/os.h"
 #include "rt/cli/commands.h"
+#include "rt/engine/blueprint.h"
 #include "rt/serve/generate.h"
 
 #define MAX_PROMPT_BYTES (32 * MIB)
@@ -71,8 +72,8 @@ static bool set_prompt(Arena *keep, Arena scratch, const Setting *settings, Str 
         request->prompts = NEW(keep, RequestPrompt, 1);
         request->prompt_count = 1;
         EncodeOptions encoding = {.add_special = true, .parse_special = true};
-        return tokenizer_encode(keep, scratch, request->service->text.tokenizer, text, encoding,
-                                &request->prompts->tokens, err);
+        return request_encode(keep, scratch, request, text, encoding, &request->prompts->tokens,
+                              err);
     }
     Chat chat = {
         .messages = {.kind = JSON_ARRAY, .items = NEW(keep, Json, 2)},
@@ -170,12 +171,17 @@ bool command_run(Arena *keep, Arena scratch, const Arguments *arguments, Error *
     };
     Str text;
     const char *folder;
+    ModelConfig config;
     if (!read_prompt(keep, arguments, &text, err) ||
         !loader_find_folder(keep, service.name, &folder, err) ||
+        !blueprint_read_config(scratch, folder, &config, err) ||
         !text_model_load(keep, scratch, folder, &service.text, err))
         return false;
+    // The most that it can be. The memory plan may lower it.
+    service.context =
+        settings[OPTION_CONTEXT].given ? (u32)settings[OPTION_CONTEXT].integer : config.context;
 
-    // Before the weights, so that a prompt which the template refuses costs no wait.
+    // Before the weights, so that a prompt which is refused costs no wait.
     Request request = request_new(&service);
     set_sampling(settings, &request.sampling);
     if (!set_prompt(keep, scratch, settings, text, &request, err))

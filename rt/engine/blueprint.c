@@ -13,7 +13,7 @@ static bool check_limit(const char *flag, u32 value, u32 limit, Error *err)
     return value <= limit || fail(err, ERR_USAGE, "%s is %u; use at most %u", flag, value, limit);
 }
 
-static bool read_config(Arena scratch, const char *folder, ModelConfig *config, Error *err)
+bool blueprint_read_config(Arena scratch, const char *folder, ModelConfig *config, Error *err)
 {
     const char *path = str_format(&scratch, "%s/config.json", folder).at;
     Str text;
@@ -155,7 +155,7 @@ bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options, Bl
     if (!check_limit("--max-seq-len-override", options->context, CONFIG_MAX_CONTEXT, err) ||
         !check_limit("--max-prefill-length", options->prefill_tokens, MAX_PREFILL_TOKENS, err) ||
         !check_limit("--threads", options->threads, MAX_THREADS, err) ||
-        !read_config(scratch, options->folder, config, err))
+        !blueprint_read_config(scratch, options->folder, config, err))
         return false;
 
     Workers *workers =

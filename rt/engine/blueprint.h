@@ -17,6 +17,8 @@ typedef struct {
     W4a4Choice w4a4;
 } Blueprint;
 
+MUST_USE bool blueprint_read_config(Arena scratch, const char *folder, ModelConfig *config,
+                                    Error *err);
 MUST_USE bool blueprint_make(Arena *keep, Arena scratch, const EngineOptions *options,
                              Blueprint *out, Error *err);
 EngineInfo blueprint_describe(const Blueprint *blueprint);

@@ -260,6 +260,7 @@ bool messages_count_tokens(Text *out, Arena *keep, Arena scratch, const Service 
 {
     Chat chat;
     Request request = request_new(service);
+    request.only_counts = true;
     if (!read_chat(keep, scratch, &service->text, body, &chat, refusal))
         return false;
     if (!request_set_chat(keep, scratch, &request, &chat, &refusal->error))

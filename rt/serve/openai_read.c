@@ -25,17 +25,18 @@ bool openai_read_chat(Arena *keep, Arena scratch, const Json *body, Request *req
            refuse_as_failed(refusal, "messages");
 }
 
-static bool read_prompt(Arena *keep, Arena scratch, const Service *service, const Json *prompt,
+static bool read_prompt(Arena *keep, Arena scratch, const Request *request, const Json *prompt,
                         EncodeOptions options, RequestPrompt *out, Refusal *refusal)
 {
     if (prompt->kind == JSON_ARRAY)
-        return field_token_ids(keep, prompt, "prompt", service->vocabulary, &out->tokens, refusal);
+        return field_token_ids(keep, prompt, "prompt", request->service->vocabulary, &out->tokens,
+                               refusal);
     if (prompt->kind != JSON_STRING)
         return refuse_field(refusal, "prompt",
                             "must be a string, a list of token ids, or a list of either");
     out->text = prompt->text;
-    return tokenizer_encode(keep, scratch, service->text.tokenizer, prompt->text, options,
-                            &out->tokens, &refusal->error) ||
+    return request_encode(keep, scratch, request, prompt->text, options, &out->tokens,
+                          &refusal->error) ||
            refuse_as_failed(refusal, "prompt");
 }
 
@@ -58,8 +59,8 @@ static bool read_prompts(Arena *keep, Arena scratch, const Json *body, Request *
     if (!request->prompts)
         return refuse_as_failed(refusal, "prompt");
     for (u32 i = 0; i < request->prompt_count; i++) {
-        if (!read_prompt(keep, scratch, request->service, is_batch ? &prompt->items[i] : prompt,
-                         options, &request->prompts[i], refusal))
+        if (!read_prompt(keep, scratch, request, is_batch ? &prompt->items[i] : prompt, options,
+                         &request->prompts[i], refusal))
             return false;
     }
     return request_check_prompts(request, &refusal->error) || refuse_as_failed(refusal, "prompt");

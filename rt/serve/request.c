@@ -3,6 +3,9 @@
 #include "rt/base/os.h"
 #include "rt/base/random.h"
 
+// Clients cut a prompt down by its count, so one that is up to this far over is counted exactly.
+#define COUNTED_EXCESS_TOKENS (1 << 17)
+
 Request request_new(const Service *service)
 {
     Random random = {os_monotonic_ns() ^ os_unix_seconds() << 32};
@@ -137,6 +140,32 @@ static bool quote_tree(Arena *arena, const Tokenizer *tokenizer, Json *value, Er
     return true;
 }
 
+static u32 longest_prompt(const Request *request)
+{
+    return request->service->context - (request->max_tokens > 0);
+}
+
+// Claude Code shortens its history when it sees this wording.
+static bool fail_too_long(const Request *request, const char *hedge, u32 count, Error *err)
+{
+    return fail(err, ERR_TOO_LONG,
+                "prompt is too long: %s%u tokens > %u maximum; shorten it, or raise "
+                "--max-seq-len-override",
+                hedge, count, longest_prompt(request));
+}
+
+bool request_encode(Arena *keep, Arena scratch, const Request *request, Str text,
+                    EncodeOptions options, Tokens *out, Error *err)
+{
+    const Service *service = request->service;
+    if (!request->only_counts)
+        options.give_up_count = service->context + COUNTED_EXCESS_TOKENS;
+    if (tokenizer_encode(keep, scratch, service->text.tokenizer, text, options, out, err))
+        return true;
+    return err->kind == ERR_TOO_LONG && out->count > service->context &&
+           fail_too_long(request, "at least ", out->count, err);
+}
+
 bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *chat, Error *err)
 {
     const TextModel *model = &request->service->text;
@@ -154,7 +183,7 @@ bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *
     RequestPrompt *prompt = TRY_NEW(keep, RequestPrompt, 1, err);
     Str text;
     if (!prompt || !chat_render(keep, scratch, model, &shown, &text, err) ||
-        !tokenizer_encode(keep, scratch, model->tokenizer, text, options, &prompt->tokens, err))
+        !request_encode(keep, scratch, request, text, options, &prompt->tokens, err))
         return false;
     request->prompts = prompt;
     request->prompt_count = 1;
@@ -170,17 +199,12 @@ bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *
 bool request_check_prompts(const Request *request, Error *err)
 {
     const Service *service = request->service;
-    u32 most = service->context - (request->max_tokens > 0);
     for (u32 i = 0; i < request->prompt_count; i++) {
         Tokens tokens = request->prompts[i].tokens;
         if (tokens.count == 0)
             return fail(err, ERR_INPUT, "prompt is empty; it needs at least one token");
-        // Claude Code shortens its history when it sees this wording.
-        if (tokens.count > most)
-            return fail(err, ERR_TOO_LONG,
-                        "prompt is too long: %u tokens > %u maximum; shorten it, or raise "
-                        "--max-seq-len-override",
-                        tokens.count, most);
+        if (tokens.count > longest_prompt(request))
+            return fail_too_long(request, "", tokens.count, err);
         for (u32 j = 0; j < tokens.count; j++) {
             if (tokens.ids[j] >= service->vocabulary)
                 return fail(err, ERR_INPUT,

@@ -35,7 +35,8 @@ typedef struct {
     Tokens stop_ids; // Beside the model's.
     bool ignore_eos;
 
-    bool is_chat; // Reasoning is told apart from content.
+    bool only_counts; // Its prompt may be of any length.
+    bool is_chat;     // Reasoning is told apart from content.
     bool starts_in_reasoning;
     const Json *tools; // OpenAI's list, or NULL. With one, calls are told apart too.
     bool single_call;
@@ -85,6 +86,9 @@ MUST_USE bool chat_set_effort(Chat *chat, Str word);
 MUST_USE bool chat_render(Arena *keep, Arena scratch, const TextModel *model, const Chat *chat,
                           Str *out, Error *err);
 
+// Tokenizes a prompt. One that is far over the context is refused without being read to its end.
+MUST_USE bool request_encode(Arena *keep, Arena scratch, const Request *request, Str text,
+                             EncodeOptions options, Tokens *out, Error *err);
 // Renders and tokenizes `chat` as the request's one prompt.
 MUST_USE bool request_set_chat(Arena *keep, Arena scratch, Request *request, const Chat *chat,
                                Error *err);

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 from nibble_server import serve
@@ -210,6 +211,23 @@ def test_limits_are_clamped_to_the_context_and_named_in_the_models(scripted):
             error = server.post(COMPLETIONS, {"prompt": "a" * 16, "stream": stream}, 400)["error"]
             assert error["code"] == "context_length_exceeded"
             assert error["message"].startswith("prompt is too long: 16 tokens > 15 maximum")
+
+
+@pytest.mark.parametrize("unit", ["a", "a ", "1"])
+def test_a_prompt_far_over_the_context_is_not_tokenized_to_its_end(checkpoint, unit):
+    text = unit * 600_000
+    with serve(checkpoint("llama"), "--max-seq-len-override", 16, "--threads", 1) as server:
+        count = len(server.post("/tokenize", {"content": text})["tokens"])
+        messages = [{"role": "user", "content": text}]
+        assert (
+            server.post("/v1/messages/count_tokens", {"messages": messages})["input_tokens"] > count
+        )
+        error = server.post(COMPLETIONS, {"prompt": text}, 400)["error"]
+        least = re.match(
+            r"prompt is too long: at least (\d+) tokens > 15 maximum", error["message"]
+        )
+        assert 16 < int(least[1]) <= count and error["code"] == "context_length_exceeded"
+        assert "at least" in server.post(CHAT, {"messages": messages}, 400)["error"]["message"]
 
 
 def test_messages_are_reshaped_for_the_template(server):
