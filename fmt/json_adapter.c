@@ -147,6 +147,7 @@ static int on_close(void *context)
 #define LOW_SURROGATE "cdefCDEF"
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define ESCAPE_BYTES 6
+#define QUOTED_BYTES 20 // Of text that is not JSON, in its error.
 
 static bool is_surrogate_at(Str text, u64 offset, const char *half)
 {
@@ -189,16 +190,23 @@ static bool fail_at(Str text, u64 offset, Error *err)
                        (unsigned long long)column);
 }
 
-// yajl writes "<stage> error: <cause>\n".
-static void take_yajl_error(yajl_handle parser, Error *err)
+// yajl writes "<stage> error: <cause>\n". `rest` is the text from the last byte that it read.
+static void take_yajl_error(yajl_handle parser, Str rest, Error *err)
 {
     Str message = str_from_c((const char *)yajl_get_error(parser, false, NULL, 0));
     i64 colon = str_find(message, S(": "), 0);
     Str cause = str_slice(message, colon < 0 ? 0 : (u64)colon + 2, message.length - 1);
     error_set(err, ERR_INPUT, "%.*s", STR_ARG(cause));
+    if (!str_starts_with(cause, S("invalid char in")))
+        return;
+    u64 length = 0;
+    while (length < MIN(rest.length, QUOTED_BYTES) && !char_in(rest.at[length], ",:]} \r\n"))
+        utf8_next(rest, &length);
+    error_set(err, ERR_INPUT, "JSON does not allow `%.*s` here", (int)length, rest.at);
 }
 
-static bool build(Builder *builder, Str text, Json *out)
+// Not inlined, so that none of its variables lives in the frame that longjmp returns to.
+__attribute__((noinline)) static bool build(Builder *builder, Str text, Json *out)
 {
     static const yajl_callbacks events = {
         .yajl_null = on_null,
@@ -221,10 +229,11 @@ static bool build(Builder *builder, Str text, Json *out)
     yajl_status status = yajl_parse(parser, (const u8 *)mended.at, mended.length);
     u64 end = MIN(yajl_get_bytes_consumed(parser), text.length);
     Error *err = builder->err;
+    u64 last = end ? end - 1 : 0;
     if (status == yajl_status_error)
-        take_yajl_error(parser, err);
+        take_yajl_error(parser, str_slice(text, last, text.length), err);
     if (status != yajl_status_ok)
-        return fail_at(text, end ? end - 1 : 0, err);
+        return fail_at(text, last, err);
 
     // Only the end of the text can finish a bare number.
     bool is_whole = builder->pending_count && !builder->depth;

@@ -61,7 +61,7 @@ static bool read_open_file(Arena *arena, const char *path, int file, u64 limit, 
                     path);
 
     u64 wanted = MIN(limit, *file_bytes);
-    char *bytes = TRY_NEW(arena, char, wanted + 1, err);
+    char *bytes = wanted <= FILE_MAX_BYTES ? TRY_NEW(arena, char, wanted + 1, err) : NULL;
     if (!bytes)
         return fail(err, ERR_MEMORY,
                     "%s is too large to read (%lu bytes); check that it is the right file", path,

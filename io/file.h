@@ -2,11 +2,13 @@
 #pragma once
 #include "rt/base/str.h"
 
+#define FILE_MAX_BYTES (256 * MIB) // To read at once.
+
 // True for a dangling link too, so that reading it reports the broken download.
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 
-// The result is followed by a NUL. Refuses a Git LFS stub, and a file that the arena cannot hold.
+// The result is followed by a NUL. Refuses a Git LFS stub, and a file that is too large.
 MUST_USE bool file_read_all(Arena *arena, const char *path, Str *out, Error *err);
 
 // The first `limit` bytes or all that there are, and the length of the whole file.

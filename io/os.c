@@ -10,11 +10,34 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #define HUGE_PAGE_BYTES (2 * MIB)
+
+// Nothing is committed when it is mapped, so a lack of free memory is never the cause.
+static void explain_refused_mapping(u64 bytes, Error *err)
+{
+    static const struct {
+        int resource;
+        char flag;
+    } limits[] = {{RLIMIT_AS, 'v'}, {RLIMIT_DATA, 'd'}};
+    error_set(err, ERR_MEMORY,
+              "%s; if overcommit is strict, run `sysctl vm.overcommit_memory=0` as root",
+              strerror(errno));
+    for (u32 i = 0; i < COUNT_OF(limits); i++) {
+        struct rlimit limit;
+        if (getrlimit(limits[i].resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+            error_set(err, ERR_MEMORY, "`ulimit -%c` is %lu MiB; run nibble where it is unlimited",
+                      limits[i].flag, limit.rlim_cur / MIB);
+    }
+    error_prefix(err,
+                 "cannot map %lu MiB (beside the model, nibble reserves up to 60 GiB of address "
+                 "space, and uses little of it)",
+                 ceil_div(bytes, MIB));
+}
 
 void *os_map(u64 bytes, Error *err)
 {
@@ -22,8 +45,7 @@ void *os_map(u64 bytes, Error *err)
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start != MAP_FAILED)
         return start;
-    error_set(err, ERR_MEMORY, "cannot map %lu MiB: %s; free some memory or raise `ulimit -v`",
-              ceil_div(bytes, MIB), strerror(errno));
+    explain_refused_mapping(bytes, err);
     return NULL;
 }
 

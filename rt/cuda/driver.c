@@ -16,7 +16,8 @@ bool driver_load(Driver *driver, Error *err)
 {
     void *library = os_library_open("libcuda.so.1", err);
     if (!library)
-        return fail(err, ERR_DEVICE, "no NVIDIA driver is installed (%s)", err->message);
+        return fail(err, ERR_DEVICE, "no NVIDIA driver is installed (%s); use --device cpu",
+                    err->message);
 #define FIND_CALL(name, ...) find_call(library, #name, (void *)&driver->name, err) &&
     return DRIVER_CALLS(FIND_CALL) true;
 }

@@ -69,6 +69,14 @@ def test_other_failures_exit_with_1(tmp_path, scripted):
     assert missing.returncode == 1 and "absent" in missing.stderr
     long = run_nibble("run", "--model", scripted, "a" * 3000, device="cpu")
     assert long.returncode == 1 and "prompt is too long" in long.stderr
+    huge = run_nibble("run", "--model", scripted, device="cpu", stdin="a " * 500_000)
+    assert huge.returncode == 1 and huge.stderr.startswith("nibble: prompt is too long: at least")
+
+
+def test_a_limit_on_address_space_is_named(scripted):
+    command = ["sh", "-c", 'ulimit -v 4000000; exec "$@"', "sh", NIBBLE, "inspect", scripted]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 1 and "`ulimit -v` is 3906 MiB" in result.stderr
 
 
 def run(model, *words, stdin=""):

@@ -1,5 +1,7 @@
 """What --device does when the GPU cannot serve a model."""
 
+import contextlib
+import ctypes
 import json
 
 import pytest
@@ -42,3 +44,19 @@ def test_auto_refuses_rather_than_leave_a_gpu_that_flags_would_fit(bench):
     result = bench(128, "--vram", "1G", "--max-seq-len-override", 4_000_000)
     assert result.returncode != 0
     assert "it fits with --max-seq-len-override" in result.stderr
+
+
+def test_without_a_driver_auto_says_why_and_cuda_names_the_way_out(scripted):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        pytest.skip("a driver is installed")
+
+    def run(device):
+        return run_nibble(
+            "run", "--model", scripted, "--device", device, "[hello]", env={"LD_LIBRARY_PATH": ""}
+        )
+
+    auto, cuda = run("auto"), run("cuda")
+    assert auto.returncode == 0 and "running on the CPU: no NVIDIA driver" in auto.stderr
+    assert "--device cpu" not in auto.stderr
+    assert cuda.returncode == 1 and cuda.stderr.endswith("; use --device cpu\n")

@@ -47,3 +47,16 @@ Test(file, names_what_is_there_instead)
     cr_expect(file_exists(folder_path("link")));
     cr_expect_not(file_exists(folder_path("absent")));
 }
+
+Test(file, refuses_a_file_over_the_limit_without_reading_it)
+{
+    folder_write("tokenizer.json", S("{}"));
+    cr_assert_eq(truncate(folder_path("tokenizer.json"), FILE_MAX_BYTES + 1), 0);
+    Arena arena = arena_reserve(GIB);
+    const u8 *start = arena.next;
+    Str text;
+    Error err;
+    cr_assert_not(file_read_all(&arena, folder_path("tokenizer.json"), &text, &err));
+    expect_message(err, "too large");
+    cr_expect_eq(arena.next, start);
+}

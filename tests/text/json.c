@@ -60,6 +60,8 @@ Test(json, says_where_and_why_text_is_refused)
     expect_refused("\"\xC0\x80\"", "column 2: the text is not UTF-8");
     expect_refused("\"\xED\xA0\x80\"", "not UTF-8");
     expect_refused("{} \"open", "column 4: more text follows");
+    expect_refused("[0.0, Infinity]", "column 7: JSON does not allow `Infinity` here");
+    expect_refused("{\u201Ca\u201D: 1}", "column 2: JSON does not allow `\u201Ca\u201D` here");
     expect_refused("1 2", "more text follows");
     const char *cut_short[] = {"", " ", "[1", "{\"a\":", "\"abc", "tru", "-", "\"\\"};
     for (u32 i = 0; i < COUNT_OF(cut_short); i++)
