@@ -55,6 +55,8 @@ static void submit(RowReader *reader)
         struct io_uring_sqe *entry = io_uring_get_sqe(&reader->ring);
         io_uring_prep_read(entry, reader->files[read->file], read->into, read->bytes, read->offset);
         io_uring_sqe_set_data(entry, read);
+        int early = i % 8 == 7 ? io_uring_submit(&reader->ring) : 0; // The disk starts sooner.
+        reader->in_flight += (u32)MAX(early, 0);
     }
     int submitted = io_uring_submit(&reader->ring);
     reader->in_flight += (u32)MAX(submitted, 0);
