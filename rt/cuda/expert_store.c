@@ -59,49 +59,42 @@ void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u3
     }
 }
 
-static void send_addresses(Cuda *cuda, CuStream stream, u32 first, u64 count)
+void expert_store_send_addresses(Cuda *cuda, CuStream stream, u32 first, u64 count)
 {
     ExpertStore *store = cuda->experts;
     CU(cuda, cuMemcpyHtoDAsync_v2, (void *)(store->device_addresses + first),
        (const void *)(store->addresses + first), count * sizeof(u8 *), stream);
 }
 
-static void set_resident(ExpertStore *store, u32 number, const u8 *slot)
+void expert_store_set_resident(ExpertStore *store, u32 number, const u8 *slot)
 {
     if (store->resident && number != NO_EXPERT)
         store->resident[number] = slot;
 }
 
-// NULL when the cache grants no slot.
-static u8 *admit(ExpertStore *store, u32 number, bool always)
+u8 *expert_store_admit(ExpertStore *store, u32 number, bool always)
 {
     u32 victim = expert_cache_victim(store->cache);
     u32 slot = expert_cache_admit(store->cache, number, always);
     if (slot == NO_SLOT)
         return NULL;
-    set_resident(store, victim, store->blank_slot);
+    expert_store_set_resident(store, victim, store->blank_slot);
     return store->slots + slot * store->slot_bytes;
 }
 
-static u8 *fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, bool always_admit,
-                 u32 *next_passing)
+u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,
+                       bool always_admit, u32 *next_passing)
 {
     ExpertStore *store = cuda->experts;
     u32 number = expert_number(store, layer, id);
-    u8 *slot = admit(store, number, always_admit);
+    u8 *slot = expert_store_admit(store, number, always_admit);
     if (slot)
-        set_resident(store, number, slot);
+        expert_store_set_resident(store, number, slot);
     else
         slot = store->passing_slots + (*next_passing)++ * store->slot_bytes;
     store->addresses[number] = slot;
     expert_store_send(cuda, stream, layer, id, slot);
     return slot;
-}
-
-u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,
-                       u32 *next_passing)
-{
-    return fetch(cuda, stream, layer, id, true, next_passing);
 }
 
 static void send_gains(Cuda *cuda, Arena scratch, u64 entries)
@@ -137,7 +130,7 @@ static void fill_cache(Cuda *cuda, u32 slot_count)
             const ExpertLayer *layer = &cuda->workload.expert_layers[i];
             if (id >= layer->count)
                 continue;
-            expert_store_fetch(cuda, cuda->stream, layer, id, &next_passing);
+            expert_store_fetch(cuda, cuda->stream, layer, id, true, &next_passing);
             expert_cache_release(store->cache, expert_number(store, layer, id));
             filled++;
         }
@@ -152,7 +145,7 @@ static void open_resident_table(Cuda *cuda, u64 entries)
     store->resident = (const u8 **)cuda_allocate_mapped(cuda, entries * sizeof(u8 *),
                                                         (void **)&store->device_resident);
     for (u32 number = 0; number < entries; number++)
-        set_resident(store, number, store->blank_slot);
+        expert_store_set_resident(store, number, store->blank_slot);
     for (u32 i = 0; i < MAX_ADMISSIONS; i++)
         CU(cuda, cuEventCreate, &store->admissions[i].arrived, CU_EVENT_DISABLE_TIMING);
 }
@@ -196,7 +189,7 @@ void expert_store_open(Cuda *cuda)
 
     send_gains(cuda, *cuda->arena, entries);
     fill_cache(cuda, slot_count);
-    send_addresses(cuda, cuda->stream, 0, entries);
+    expert_store_send_addresses(cuda, cuda->stream, 0, entries);
 }
 
 DeviceExperts cuda_device_experts(Lowering *lowering, const ExpertLayer *layer)
@@ -216,7 +209,7 @@ u32 *expert_store_mailbox(const Cuda *cuda)
     return store && !store->holds_all ? store->device_mailbox : NULL;
 }
 
-static void begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens)
+void expert_store_begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens)
 {
     if (layer->index == 0)
         store->use_value = expert_cache_advance(store->cache, tokens);
@@ -224,7 +217,7 @@ static void begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens
 
 void expert_store_hold_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids)
 {
-    begin_layer(store, op->layer, 1);
+    expert_store_begin_layer(store, op->layer, 1);
     for (u32 rank = 0; rank < op->chosen; rank++) {
         ASSERT(ids[rank] < op->layer->count);
         expert_cache_hold(store->cache, expert_number(store, op->layer, ids[rank]),
@@ -254,11 +247,11 @@ void expert_store_fetch_chosen(Cuda *cuda, const ExpertsOp *op)
     for (u32 rank = 0; rank < op->chosen; rank++) {
         if (expert_cache_slot(store->cache, first + ids[rank]) != NO_SLOT)
             continue;
-        expert_store_fetch(cuda, cuda->stream, op->layer, ids[rank], &next_passing);
+        expert_store_fetch(cuda, cuda->stream, op->layer, ids[rank], true, &next_passing);
         misses++;
     }
     if (misses > 0)
-        send_addresses(cuda, cuda->stream, first, op->layer->count);
+        expert_store_send_addresses(cuda, cuda->stream, first, op->layer->count);
 
     expert_store_release_chosen(store, op, ids);
     cuda->backend.decode_counts.hits += op->chosen - misses;
@@ -280,7 +273,8 @@ void expert_store_reserve(ExpertStore *store, const ExpertLayer *layer, const u3
         if (!expert_cache_deserves_slot(store->cache, number))
             continue;
         Admission *admission = &store->admissions[store->reserved_count++ % MAX_ADMISSIONS];
-        *admission = (Admission){layer, ids[i], admit(store, number, true), admission->arrived};
+        *admission =
+            (Admission){layer, ids[i], expert_store_admit(store, number, true), admission->arrived};
     }
 }
 
@@ -315,94 +309,7 @@ void expert_store_note_arrivals(Cuda *cuda)
         const Admission *admission = &store->admissions[store->arrived_count % MAX_ADMISSIONS];
         u32 number = expert_number(store, admission->layer, admission->id);
         store->addresses[number] = admission->slot;
-        set_resident(store, number, admission->slot);
+        expert_store_set_resident(store, number, admission->slot);
         expert_cache_release(store->cache, number);
     }
-}
-
-static void await_admissions(Cuda *cuda)
-{
-    const ExpertStore *store = cuda->experts;
-    if (store->arrived_count < store->sent_count && CU(cuda, cuStreamSynchronize, store->copies))
-        expert_store_note_arrivals(cuda);
-}
-
-void expert_store_lend(Cuda *cuda, u64 bytes)
-{
-    ExpertStore *store = cuda->experts;
-    u32 wanted = (u32)ceil_div(bytes, store->slot_bytes);
-    if (wanted > store->lent_slots)
-        await_admissions(cuda);
-    while (store->lent_slots < wanted && cuda_ok(cuda))
-        set_resident(store, expert_cache_lend(store->cache, store->lent_slots++),
-                     store->blank_slot);
-    while (store->lent_slots > wanted)
-        expert_cache_take_back(store->cache, --store->lent_slots);
-}
-
-// Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
-static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
-{
-    Cuda *cuda = lowering->cuda;
-    ExpertStore *store = cuda->experts;
-    if (!CU(cuda, cuMemcpyDtoHAsync_v2, store->mailbox, token_counts, layer->count * sizeof(u32),
-            cuda->stream) ||
-        !CU(cuda, cuStreamSynchronize, cuda->stream))
-        return false;
-    await_admissions(cuda);
-    begin_layer(store, layer, lowering->tokens);
-    for (u32 id = 0; id < layer->count; id++) {
-        if (store->mailbox[id] > 0)
-            expert_cache_hold(store->cache, expert_number(store, layer, id),
-                              (f32)store->mailbox[id] * store->use_value);
-    }
-    store->waves = 0;
-    return true;
-}
-
-static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
-{
-    ExpertStore *store = cuda->experts;
-    u32 first = expert_number(store, layer, 0);
-    u32 half = store->waves % 2;
-    if (store->waves > 0)
-        CU(cuda, cuEventRecord, store->computed[1 - half], cuda->stream);
-    if (store->waves > 1)
-        CU(cuda, cuStreamWaitEvent, store->copies, store->computed[half], 0);
-    store->waves++;
-
-    u32 next_passing = half * store->wave_slots;
-    u32 id = from;
-    for (u32 sent = 0; id < layer->count; id++) {
-        if (store->mailbox[id] == 0 || expert_cache_slot(store->cache, first + id) != NO_SLOT)
-            continue;
-        if (sent++ == store->wave_slots)
-            break;
-        fetch(cuda, store->copies, layer, id, false, &next_passing);
-    }
-    send_addresses(cuda, store->copies, first + from, id - from);
-    CU(cuda, cuEventRecord, store->arrived, store->copies);
-    CU(cuda, cuStreamWaitEvent, cuda->stream, store->arrived, 0);
-    return (ExpertWave){from, id - from};
-}
-
-bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts,
-                           ExpertWave *wave)
-{
-    Cuda *cuda = lowering->cuda;
-    u32 from = wave->first + wave->count;
-    if (cuda->pass != PASS_RUN || cuda->experts->holds_all) {
-        *wave = (ExpertWave){0, layer->count};
-        return from == 0;
-    }
-    if (from == 0 && !hold_routed(lowering, layer, token_counts))
-        return false;
-    if (from < layer->count) {
-        *wave = send_wave(cuda, layer, from);
-        lowering->follows_transfer = true;
-        return true;
-    }
-    for (u32 id = 0; id < layer->count; id++)
-        expert_cache_release(cuda->experts->cache, expert_number(cuda->experts, layer, id));
-    return false;
 }

@@ -23,7 +23,8 @@ struct ExpertStore {
     u8 *slots;
     u8 *passing_slots;
     u32 wave_slots;
-    u32 lent_slots; // The first ones, which hold a long prefill's buffers.
+    u32 lent_slots;  // The first ones, which hold a long prefill's buffers,
+    u8 *ahead_slots; // and then these, for the next layer's missing experts. Otherwise NULL.
 
     const u8 **addresses; // [expert], in pinned memory.
     const u8 **device_addresses;
@@ -59,9 +60,6 @@ u64 expert_store_extra_bytes(const Workload *workload);
 // Starts filling the cache with an equal share of each layer.
 void expert_store_open(Cuda *cuda);
 
-// Keeps the cache's first `bytes` free of experts, and takes back what was lent beyond them.
-void expert_store_lend(Cuda *cuda, u64 bytes);
-
 // Where a decode step's router leaves its ids for the host; NULL when no expert can miss.
 u32 *expert_store_mailbox(const Cuda *cuda);
 // Waits for those ids, and queues the copies of the experts that are missing.
@@ -71,11 +69,17 @@ void expert_store_fetch_chosen(Cuda *cuda, const ExpertsOp *op);
 void expert_store_hold_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids);
 void expert_store_release_chosen(ExpertStore *store, const ExpertsOp *op, const u32 *ids);
 
+// Ages the cache's counts at the first layer of a run.
+void expert_store_begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens);
+// As expert_cache_admit, but gives the slot's address, or NULL.
+u8 *expert_store_admit(ExpertStore *store, u32 number, bool always);
+void expert_store_set_resident(ExpertStore *store, u32 number, const u8 *slot);
+void expert_store_send_addresses(Cuda *cuda, CuStream stream, u32 first, u64 count);
 void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot);
 // Queues the copy of a held expert into the cache, or else into the next passing slot, and returns
 // where. Later kernels must be made to wait for `stream`.
 u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,
-                       u32 *next_passing);
+                       bool always_admit, u32 *next_passing);
 
 // Admissions in the background, which no kernel waits for. Reserving evicts for those of these held
 // experts that deserve a slot, and an arrival makes one resident.

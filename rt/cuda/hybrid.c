@@ -302,8 +302,8 @@ static void run_fetched(Lowering *lowering, const ExpertsOp *op, const Share *fe
         hybrid->fetched_slots[id] = store->blank_slot;
     u32 next_passing = 0;
     for (u32 i = 0; i < fetched->count; i++)
-        hybrid->fetched_slots[fetched->ids[i]] =
-            expert_store_fetch(cuda, store->copies, op->layer, fetched->ids[i], &next_passing);
+        hybrid->fetched_slots[fetched->ids[i]] = expert_store_fetch(
+            cuda, store->copies, op->layer, fetched->ids[i], true, &next_passing);
     CU(cuda, cuMemcpyHtoDAsync_v2, (void *)hybrid->device_fetched_slots,
        (const void *)hybrid->fetched_slots, op->layer->count * sizeof(u8 *), store->copies);
     CU(cuda, cuEventRecord, store->arrived, store->copies);

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "rt/cuda/expert_store.h"
+#include "rt/cuda/expert_waves.h"
 #include "rt/cuda/hybrid.h"
 
 typedef struct {
@@ -214,7 +215,7 @@ void plans_make_room(Cuda *cuda, u32 plan)
     if (borrowed_bytes > 0)
         borrowed_bytes += lower_sizes(cuda, PASS_MEASURE, plan);
     if (cuda->experts)
-        expert_store_lend(cuda, borrowed_bytes);
+        expert_waves_borrow(cuda, borrowed_bytes);
 }
 
 static void run_hybrid(Cuda *cuda, Run run, const DecodeGraphs *graphs)

@@ -352,6 +352,7 @@ static void add_long_passes(const Planner *planner, MemoryPlan *plan)
 {
     const MemoryRequest *request = planner->request;
     u64 uncached_bytes = planner->expert_count * planner->slot_bytes - plan->cache_bytes;
+    u64 layer_bytes = request->model->config->experts.count * planner->slot_bytes;
     Arena scratch = planner->scratch;
     Passes *passes = sketch_passes(&scratch, request, plan);
     while (plan->long_passes < MAX_LONG_PASSES &&
@@ -359,7 +360,7 @@ static void add_long_passes(const Planner *planner, MemoryPlan *plan)
         u64 feed_bytes = passes->feed_bytes;
         passes_add_long(&scratch, request->model, passes);
         Plan alone = passes->long_passes[plan->long_passes].plan;
-        u64 buffer_bytes = alone.borrowed_bytes;
+        u64 buffer_bytes = alone.borrowed_bytes + layer_bytes;
         alone.borrowed_bytes = 0;
         Workload workload = passes->workload;
         workload.plans = &alone;

@@ -242,7 +242,7 @@ typedef struct {
     u32 count;
     u32 max_tokens;
     const Step *step;
-    // If not 0, the plan's buffers are the first bytes of the expert cache's memory, and its
-    // scratch follows them. See Backend.make_room.
+    // If not 0, the plan's buffers are the first bytes of the expert cache's memory. Its scratch
+    // and a slot for each expert of a layer follow them. See Backend.make_room.
     u64 borrowed_bytes;
 } Plan;

@@ -1,0 +1,142 @@
+// How a prefill's missing experts reach the device. A pass of one chunk fetches those that have
+// tokens, in waves. A longer one uses nearly all, so it fetches a whole layer's ahead of its
+// router, into memory that the cache has lent, while the layer's dense weights are at work.
+#include "rt/cuda/expert_waves.h"
+
+#include "rt/cuda/expert_store.h"
+
+static void await_copies(Cuda *cuda)
+{
+    if (CU(cuda, cuStreamSynchronize, cuda->experts->copies))
+        expert_store_note_arrivals(cuda);
+}
+
+// The copies begin when the work queued so far has ended.
+static void send_ahead(Cuda *cuda, const ExpertLayer *layer)
+{
+    ExpertStore *store = cuda->experts;
+    u32 first = expert_number(store, layer, 0);
+    CU(cuda, cuEventRecord, store->computed[0], cuda->stream);
+    CU(cuda, cuStreamWaitEvent, store->copies, store->computed[0], 0);
+    u8 *slot = store->ahead_slots;
+    for (u32 id = 0; id < layer->count; id++) {
+        if (expert_cache_slot(store->cache, first + id) != NO_SLOT)
+            continue;
+        store->addresses[first + id] = slot;
+        expert_store_send(cuda, store->copies, layer, id, slot);
+        slot += store->slot_bytes;
+    }
+    CU(cuda, cuEventRecord, store->arrived, store->copies);
+}
+
+void expert_waves_borrow(Cuda *cuda, u64 bytes)
+{
+    ExpertStore *store = cuda->experts;
+    if (bytes == 0 && store->lent_slots == 0)
+        return;
+    await_copies(cuda); // Admissions, or those of a pass that was cancelled.
+    u32 buffer_slots = (u32)ceil_div(bytes, store->slot_bytes);
+    u32 wanted = bytes > 0 ? buffer_slots + store->layer_experts : 0;
+    while (store->lent_slots < wanted && cuda_ok(cuda)) {
+        u32 evicted = expert_cache_lend(store->cache, store->lent_slots++);
+        expert_store_set_resident(store, evicted, store->blank_slot);
+    }
+    while (store->lent_slots > wanted)
+        expert_cache_take_back(store->cache, --store->lent_slots);
+
+    store->ahead_slots = bytes > 0 ? store->slots + buffer_slots * store->slot_bytes : NULL;
+    if (store->ahead_slots)
+        send_ahead(cuda, cuda->workload.expert_layers);
+}
+
+// Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
+static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
+{
+    Cuda *cuda = lowering->cuda;
+    ExpertStore *store = cuda->experts;
+    if (!CU(cuda, cuMemcpyDtoHAsync_v2, store->mailbox, token_counts, layer->count * sizeof(u32),
+            cuda->stream) ||
+        !CU(cuda, cuStreamSynchronize, cuda->stream))
+        return false;
+    if (store->arrived_count < store->sent_count)
+        await_copies(cuda);
+    expert_store_begin_layer(store, layer, lowering->tokens);
+    for (u32 id = 0; id < layer->count; id++) {
+        if (store->mailbox[id] > 0)
+            expert_cache_hold(store->cache, expert_number(store, layer, id),
+                              (f32)store->mailbox[id] * store->use_value);
+    }
+    store->waves = 0;
+    return true;
+}
+
+static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
+{
+    ExpertStore *store = cuda->experts;
+    u32 first = expert_number(store, layer, 0);
+    u32 half = store->waves % 2;
+    if (store->waves > 0)
+        CU(cuda, cuEventRecord, store->computed[1 - half], cuda->stream);
+    if (store->waves > 1)
+        CU(cuda, cuStreamWaitEvent, store->copies, store->computed[half], 0);
+    store->waves++;
+
+    u32 next_passing = half * store->wave_slots;
+    u32 id = from;
+    for (u32 sent = 0; id < layer->count; id++) {
+        if (store->mailbox[id] == 0 || expert_cache_slot(store->cache, first + id) != NO_SLOT)
+            continue;
+        if (sent++ == store->wave_slots)
+            break;
+        expert_store_fetch(cuda, store->copies, layer, id, false, &next_passing);
+    }
+    expert_store_send_addresses(cuda, store->copies, first + from, id - from);
+    CU(cuda, cuEventRecord, store->arrived, store->copies);
+    CU(cuda, cuStreamWaitEvent, cuda->stream, store->arrived, 0);
+    return (ExpertWave){from, id - from};
+}
+
+// The experts that were sent ahead make one wave. The cache keeps those that are used enough.
+static ExpertWave receive_ahead(Cuda *cuda, const ExpertLayer *layer)
+{
+    ExpertStore *store = cuda->experts;
+    u32 first = expert_number(store, layer, 0);
+    CU(cuda, cuStreamWaitEvent, cuda->stream, store->arrived, 0);
+    for (u32 id = 0; id < layer->count; id++) {
+        if (store->mailbox[id] == 0 || expert_cache_slot(store->cache, first + id) != NO_SLOT)
+            continue;
+        u8 *slot = expert_store_admit(store, first + id, false);
+        if (!slot)
+            continue;
+        CU(cuda, cuMemcpyDtoDAsync_v2, slot, store->addresses[first + id], store->slot_bytes,
+           cuda->stream);
+        store->addresses[first + id] = slot;
+        expert_store_set_resident(store, first + id, slot);
+    }
+    expert_store_send_addresses(cuda, cuda->stream, first, layer->count);
+    return (ExpertWave){0, layer->count};
+}
+
+bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts,
+                           ExpertWave *wave)
+{
+    Cuda *cuda = lowering->cuda;
+    u32 from = wave->first + wave->count;
+    if (cuda->pass != PASS_RUN || cuda->experts->holds_all) {
+        *wave = (ExpertWave){0, layer->count};
+        return from == 0;
+    }
+    if (from == 0 && !hold_routed(lowering, layer, token_counts))
+        return false;
+    if (from < layer->count) {
+        *wave =
+            cuda->experts->ahead_slots ? receive_ahead(cuda, layer) : send_wave(cuda, layer, from);
+        lowering->follows_transfer = true;
+        return true;
+    }
+    for (u32 id = 0; id < layer->count; id++)
+        expert_cache_release(cuda->experts->cache, expert_number(cuda->experts, layer, id));
+    if (cuda->experts->ahead_slots && layer->index + 1 < cuda->workload.expert_layer_count)
+        send_ahead(cuda, &cuda->workload.expert_layers[layer->index + 1]);
+    return false;
+}
