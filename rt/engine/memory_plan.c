@@ -243,6 +243,13 @@ static Planner make_planner(Arena scratch, const MemoryRequest *request)
     return planner;
 }
 
+// What must change for the strategy to run with the plan's cache.
+static const char *strategy_flag(const Planner *planner, const MemoryPlan *plan)
+{
+    bool is_fused = planner->request->options->moe_strategy == MOE_FUSED;
+    return is_fused && plan->cache_slots < planner->expert_count ? " --moe-strategy hybrid" : "";
+}
+
 // Lowers the user's own sizes too. If `plan` then fits, `flags` are those that must change.
 static bool shrink_all(Arena *arena, const Planner *planner, MemoryPlan *plan, const char **flags,
                        Error *err)
@@ -252,14 +259,15 @@ static bool shrink_all(Arena *arena, const Planner *planner, MemoryPlan *plan, c
     *plan = wanted;
     if (!shrink(planner, plan, freedom, err))
         return false;
-    *flags = "";
+    *flags = strategy_flag(planner, plan);
     if (fits(plan))
         return true;
     *plan = wanted;
     if (!shrink(planner, plan, (Freedom){true, true, true, true}, err))
         return false;
+    *flags = strategy_flag(planner, plan);
     if (!freedom.context && plan->context != wanted.context)
-        *flags = str_format(arena, " --max-seq-len-override %u", plan->context).at;
+        *flags = str_format(arena, "%s --max-seq-len-override %u", *flags, plan->context).at;
     if (!freedom.prefill && plan->prefill_tokens != wanted.prefill_tokens)
         *flags = str_format(arena, "%s --max-prefill-length %u", *flags, plan->prefill_tokens).at;
     if (!freedom.slots && plan->cache_slots != wanted.cache_slots)
@@ -303,7 +311,8 @@ static const char *narrower_cache(Arena *arena, Planner planner)
         Freedom freedom;
         MemoryPlan plan = wanted_plan(&planner, &freedom);
         Error err;
-        if (!freedom.context && shrink(&planner, &plan, freedom, &err) && fits(&plan))
+        if (!freedom.context && shrink(&planner, &plan, freedom, &err) && fits(&plan) &&
+            !strategy_flag(&planner, &plan)[0])
             return str_format(arena, "--kv-cache-dtype %s makes room for that context, or ",
                               kv_format_name(formats[i]))
                 .at;

@@ -206,3 +206,17 @@ def test_verify_reads_the_weights_and_inspect_alone_does_not(mixture, tmp_path):
     assert inspect(packed, device="cpu")["plan"]
     result = run_nibble("inspect", packed, "--verify", device="cpu")
     assert result.returncode == 1 and shard.name in result.stderr
+
+
+def test_advice_that_leaves_experts_uncached_also_drops_the_fused_strategy(mixture):
+    flags = (
+        "--vram",
+        "905M",
+        "--num-tokens",
+        30000,
+        "--moe-cache-rate",
+        0.5,
+        "--moe-strategy",
+        "fused",
+    )
+    assert inspect(mixture, *flags, *advice(mixture, *flags))["problem"] is None

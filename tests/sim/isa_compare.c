@@ -82,7 +82,7 @@ SETP_HANDLER(setp_bf16, u32, widen_bf16)
         const f32 *as = values(warp, in->sources[0]);              \
         u32 truth = 0;                                             \
         EACH_LANE (lane)                                           \
-            truth |= (u32)(condition(as[lane]) != 0) << lane;      \
+            truth |= (u32)(bool)(condition(as[lane])) << lane;     \
         write_predicate(warp, in->results[0], lanes, truth);       \
     }
 
