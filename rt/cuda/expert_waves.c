@@ -29,12 +29,20 @@ static void send_ahead(Cuda *cuda, const ExpertLayer *layer)
     CU(cuda, cuEventRecord, store->arrived, store->copies);
 }
 
+static u32 all_experts(const Cuda *cuda)
+{
+    return cuda->workload.expert_layer_count * cuda->experts->layer_experts;
+}
+
 void expert_waves_borrow(Cuda *cuda, u64 bytes)
 {
     ExpertStore *store = cuda->experts;
     if (bytes == 0 && store->lent_slots == 0)
         return;
     await_copies(cuda); // Admissions, or those of a pass that was cancelled.
+    for (u32 number = 0; number < all_experts(cuda); number++)
+        expert_cache_release(store->cache, number);
+
     u32 buffer_slots = (u32)ceil_div(bytes, store->slot_bytes);
     u32 wanted = bytes > 0 ? buffer_slots + store->layer_experts : 0;
     while (store->lent_slots < wanted && cuda_ok(cuda)) {
@@ -45,8 +53,12 @@ void expert_waves_borrow(Cuda *cuda, u64 bytes)
         expert_cache_take_back(store->cache, --store->lent_slots);
 
     store->ahead_slots = bytes > 0 ? store->slots + buffer_slots * store->slot_bytes : NULL;
-    if (store->ahead_slots)
-        send_ahead(cuda, cuda->workload.expert_layers);
+    if (!store->ahead_slots)
+        return;
+    // Each is released when its layer has run. Evicted sooner, it would have to be sent again.
+    for (u32 number = 0; number < all_experts(cuda); number++)
+        expert_cache_hold(store->cache, number, 0);
+    send_ahead(cuda, cuda->workload.expert_layers);
 }
 
 // Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
