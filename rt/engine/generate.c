@@ -163,12 +163,13 @@ bool engine_generate(Engine *engine, const Generation *generation, GenerationRes
     sampler_begin(engine->sampler, generation);
     Course course = {stepper, engine->sampler, cache, generation, result};
     Prefilled done = {.tokens = result->reuse.resumed};
-    if (!prefill(&course, &done, err))
-        return false;
+    bool is_prefilled = prefill(&course, &done, err);
     result->prefill_ns = os_monotonic_ns() - start_ns;
-
-    if (!answer(&course, max_tokens, start_ns, err))
+    if (!is_prefilled || !answer(&course, max_tokens, start_ns, err)) {
+        prefix_cache_fail(cache);
         return false;
+    }
+
     u32 decoded = stepper->length - prompt_tokens;
     prefix_cache_end(cache, stepper->sequence.tokens, done.tokens + decoded, !done.is_spoiled);
     result->experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses,

@@ -130,3 +130,11 @@ void prefix_cache_end(PrefixCache *cache, const u32 *tokens, u32 count, bool has
     if (cache->is_kept)
         prefix_store_leave(cache->store, tokens, count, has_fixed_state);
 }
+
+// A NaN also reaches the earlier tokens of its pass, since attention weighs it by zero. The pass
+// may have been an earlier request's, one that ended before it read any logits.
+void prefix_cache_fail(PrefixCache *cache)
+{
+    if (cache->store)
+        prefix_store_clear(cache->store);
+}

@@ -35,6 +35,7 @@ Reuse prefix_cache_begin(PrefixCache *cache, const Generation *generation, u32 r
 u32 prefix_cache_next_cut(const PrefixCache *cache, u32 first);
 // After each pass that ran to its end.
 void prefix_cache_passed(PrefixCache *cache, const u32 *tokens, u32 count);
-// `count` tokens have run. After an unfinished pass, the fixed state is not theirs. A generation
-// that fails does not call this.
+// `count` tokens have run. After an unfinished pass, the fixed state is not theirs.
 void prefix_cache_end(PrefixCache *cache, const u32 *tokens, u32 count, bool has_fixed_state);
+// A generation that fails calls this instead, and nothing stays cached.
+void prefix_cache_fail(PrefixCache *cache);

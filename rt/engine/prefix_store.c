@@ -522,3 +522,11 @@ void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool h
     if (has_fixed_state && store->fixed_bytes > 0)
         store->snapshots[0] = (Snapshot){page, count, NO_FRAME, SNAPSHOT_END, store->clock};
 }
+
+void prefix_store_clear(PrefixStore *store)
+{
+    EACH_PAGE (page, store)
+        forget_page(store, page);
+    EACH_SNAPSHOT (snapshot, store)
+        drop_snapshot(store, snapshot);
+}

@@ -43,3 +43,4 @@ void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state);
 void prefix_store_snapshot(PrefixStore *store, const u32 *tokens, u32 count, SnapshotKind kind);
 // The backend is left with the keys and values of `count` tokens, and perhaps their fixed state.
 void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool has_fixed_state);
+void prefix_store_clear(PrefixStore *store);

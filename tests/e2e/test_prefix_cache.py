@@ -1,6 +1,7 @@
 """Requests that resume from earlier ones."""
 
 import json
+import shutil
 import statistics
 
 import pytest
@@ -56,6 +57,28 @@ def test_narrow_keys_and_values_come_back_bit_for_bit(dtype, device, checkpoint)
         row, _ = next_row(server, tokens)
         next_row(server, tokens[::-1])
         assert next_row(server, tokens) == (row, 29)
+
+
+def make_embedding_nan(folder, token):
+    for path in folder.glob("*.safetensors"):
+        data = bytearray(path.read_bytes())
+        start = 8 + int.from_bytes(data[:8], "little")
+        for name, entry in json.loads(data[8:start]).items():
+            if name.endswith("embed_tokens.weight"):
+                at = start + entry["data_offsets"][0] + 2 * token * entry["shape"][1]
+                data[at : at + 2] = b"\xc0\x7f"
+                path.write_bytes(data)
+
+
+def test_a_nan_fails_no_later_request_that_shares_its_start(device, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("qwen3"), tmp_path / "model")
+    make_embedding_nan(folder, 200)
+    with serve(folder, "--max-seq-len-override", 128, device=device) as server:
+        spoiled = {"prompt": [5, 6, 7, 8, 200, 9], "max_tokens": 1}
+        server.post("/v1/completions", spoiled | {"max_tokens": 0})
+        assert "NaN" in server.post("/v1/completions", spoiled, 500)["error"]["message"]
+        assert next_row(server, [5, 6, 7, 8, 9])[1] == 0
+        assert next_row(server, [5, 6, 7, 8, 9])[1] == 4
 
 
 @pytest.mark.parametrize("keeps_reasoning", [True, False])
