@@ -1,5 +1,5 @@
 // Which ops are measured at which shapes, and the least work that each must do.
-#include "bench/kernel_cases.h"
+#include "bench/kernels.h"
 
 // The tests in tests/kernels/ derive these. Kernels keep 16 bits of an activation or more, or round
 // it to bf16 once, or several times in a row.
@@ -17,6 +17,36 @@
 #define MAX_ROWS (1 << 20)
 #define MAX_TOKENS 32768
 #define MAX_COLS 20480 // A vector of them fits the shared memory of every card.
+
+#define CONV_TAPS 4
+#define INDEXER_HEADS 4
+#define INDEXER_BLOCK_TOKENS 4
+#define NGRAM_ROWS 16
+#define NGRAM_DILATION 3
+#define RING_ROWS 16
+
+// A model lacks the ops whose sizes are 0.
+struct ModelShape {
+    const char *name;
+    u32 hidden;
+    u32 vocabulary;
+    u32 experts;
+    u32 chosen;
+    u32 expert_width;
+    u32 shared_format;
+    u32 key_heads; // Of DeltaNet, as are the next two.
+    u32 value_heads;
+    u32 delta_dim;
+    u32 heads;
+    u32 kv_heads;
+    u32 head_dim;
+    u32 indexer_dim;
+    u32 budget; // In blocks.
+    u32 streams;
+    u32 rank;
+    u32 depth; // Tokens before a decode step.
+    u32 chunk; // Tokens of a prefill, and before it.
+};
 
 static const ModelShape models[] = {
     {"flash-next", 2560, 248320, .experts = 512, 10, 640, FORMAT_MXFP8, .key_heads = 16, 48, 128,
@@ -54,7 +84,8 @@ static void add(Lister lister, KernelCase test)
         test.name = str_format(lister.arena, "%s %s", test.op, test.model->name).at;
     RigCase *check = &test.check;
     check->name = test.name;
-    check->shape = kept;
+    check->shape = &kept->shape;
+    check->style = (RigStyle){.ring_rows = RING_ROWS, .has_strong_gates = true};
     check->max_tokens = tokens;
     check->first_token = test.span.first;
     check->is_sampled = check->runs[0] == 0;
@@ -66,11 +97,13 @@ static void add(Lister lister, KernelCase test)
 
 static void add_linear(Lister lister, u32 format, u32 rows, u32 cols, u32 tokens)
 {
-    KernelCase test = {"linear", .format = format, rows, cols, .span = {0, tokens}};
+    KernelCase test = {"linear", .span = {0, tokens}};
+    test.shape.linear = (LinearShape){cols, .parts = {{format, rows}}, .is_tall = true};
     test.name = str_format(lister.arena, "linear %s %ux%u", format_names[format], rows, cols).at;
     test.bytes = matrix_bytes(format, rows, cols) + 4.0 * tokens * (rows + cols);
     test.flops = 2.0 * tokens * rows * cols;
-    test.check = (RigCase){.build = build_linear, .tolerance = tokens == 1 ? FINE : ROUNDED_ONCE};
+    test.check =
+        (RigCase){.build = rig_build_linear, .tolerance = tokens == 1 ? FINE : ROUNDED_ONCE};
     add(lister, test);
 }
 
@@ -78,18 +111,21 @@ static void add_experts(Lister lister, const ModelShape *model, Span span)
 {
     u32 width = model->expert_width;
     KernelCase test = {"experts", .model = model, .span = span};
+    test.shape.experts = (ExpertsShape){
+        FORMAT_NVFP4, model->experts,       model->chosen, model->hidden,       width,
+        OUTPUT_STORE, model->shared_format, width,         .renormalise = true, .are_alike = true};
     u32 touched = MIN(model->experts, span.count * model->chosen);
     test.bytes = 3 * touched * matrix_bytes(FORMAT_NVFP4, width, model->hidden) +
                  matrix_bytes(model->shared_format, model->hidden, width) +
                  4.0 * span.count * (2 * model->hidden + 2 * width + model->experts);
     test.flops = 2.0 * span.count * (3 * model->chosen + 1) * width * model->hidden;
-    test.check = (RigCase){.build = build_experts, .cache_slots = model->experts};
+    test.check = (RigCase){.build = rig_build_experts, .cache_slots = model->experts};
     test.check.tolerance = span.count == 1 ? FINE : ROUNDED_OFTEN;
     add(lister, test);
     if (span.count == 1)
         return;
     test.name = str_format(lister.arena, "experts w4a4 %s", model->name).at;
-    test.is_w4a4 = true;
+    test.shape.experts.is_w4a4 = true;
     test.check.tolerance = FOUR_BITS;
     add(lister, test);
 }
@@ -98,10 +134,13 @@ static void add_deltanet(Lister lister, const ModelShape *model, Span span)
 {
     f64 state = (f64)model->value_heads * model->delta_dim * model->delta_dim;
     f64 token_values = (2.0 * model->key_heads + 3.0 * model->value_heads) * model->delta_dim;
-    add(lister, (KernelCase){"deltanet", .model = model, .span = span,
-                             .bytes = 8 * state + 4 * token_values * span.count,
-                             .flops = 7 * state * span.count,
-                             .check = {.build = build_deltanet, .tolerance = FINE, .runs = {40}}});
+    add(lister,
+        (KernelCase){
+            "deltanet", .model = model, .span = span,
+            .shape.deltanet = {model->key_heads, model->value_heads, model->delta_dim,
+                               model->delta_dim, CONV_TAPS, .sigmoid_gate = model->streams > 0},
+            .bytes = 8 * state + 4 * token_values * span.count, .flops = 7 * state * span.count,
+            .check = {.build = rig_build_deltanet, .tolerance = FINE, .runs = {40}}});
 }
 
 static void add_attention(Lister lister, const ModelShape *model, Span span)
@@ -112,9 +151,12 @@ static void add_attention(Lister lister, const ModelShape *model, Span span)
                                     : span.first + (span.count + 1) / 2.0;
     f64 read = span.count == 1 ? visible : span.first + span.count;
     KernelCase test = {"attention", .model = model, .span = span};
+    test.shape.attention =
+        (AttentionShape){model->heads,        model->kv_heads,         model->head_dim,
+                         model->head_dim / 8, .budget = model->budget, INDEXER_BLOCK_TOKENS};
     test.bytes = 4 * kv_width * read + 4 * (3 * width + 2 * kv_width) * span.count;
     test.flops = 4 * width * visible * span.count;
-    test.check = (RigCase){.build = build_attention, .tolerance = ROUNDED_OFTEN, .runs = {5}};
+    test.check = (RigCase){.build = rig_build_attention, .tolerance = ROUNDED_OFTEN, .runs = {5}};
     add(lister, test);
 }
 
@@ -124,10 +166,12 @@ static void add_indexer(Lister lister, const ModelShape *model, Span span)
     f64 blocks = (f64)span.first / INDEXER_BLOCK_TOKENS;
     f64 new_blocks = (f64)span.count / INDEXER_BLOCK_TOKENS;
     KernelCase test = {"indexer", .model = model, .span = span};
+    test.shape.indexer = (IndexerShape){INDEXER_HEADS, model->indexer_dim, model->head_dim / 8,
+                                        model->budget, INDEXER_BLOCK_TOKENS};
     test.bytes = 2 * dim * (blocks + new_blocks) +
                  4 * ((INDEXER_HEADS + 1) * dim + model->budget) * span.count;
     test.flops = 2 * dim * INDEXER_HEADS * (blocks + new_blocks / 2) * span.count;
-    test.check = (RigCase){.build = build_indexer, .tolerance = ROUNDED_ONCE, .runs = {5}};
+    test.check = (RigCase){.build = rig_build_indexer, .tolerance = ROUNDED_ONCE, .runs = {5}};
     add(lister, test);
 }
 
@@ -138,25 +182,31 @@ static void add_stream_ops(Lister lister, const ModelShape *model, Span span)
     f64 channels = (f64)model->streams * model->hidden;
     f64 weights = channels * (2 * model->rank + model->streams);
     KernelCase test = {"hyper_read", .model = model, .span = span};
+    test.shape.hyper_read = (HyperReadShape){FORMAT_BF16,   FORMAT_BF16, model->streams,
+                                             model->hidden, model->rank, .has_inject = true};
     test.bytes = 2 * weights + row_bytes * (model->streams + 1);
     test.flops = 2 * weights * span.count;
-    test.check.build = build_hyper_read;
+    test.check.build = rig_build_hyper_read;
     test.check.tolerance = span.count == 1 ? FINE : ROUNDED_ONCE;
     add(lister, test);
 
     test = (KernelCase){"ngram", .model = model, .span = span};
+    test.shape.ngram =
+        (NgramShape){model->streams, model->hidden, CONV_TAPS, NGRAM_DILATION, RING_ROWS};
     test.bytes = row_bytes * (3 * model->streams + 1) + 4 * channels * (2 * CONV_TAPS + 3);
-    test.check = (RigCase){.build = build_ngram, .tolerance = FINE, .runs = {20}};
+    test.check = (RigCase){.build = rig_build_ngram, .tolerance = FINE, .runs = {20}};
     add(lister, test);
 
     test.op = "dequantize";
+    test.shape.dequantize = (DequantizeShape){FORMAT_NVFP4, NGRAM_ROWS, model->hidden / NGRAM_ROWS};
     test.bytes = row_bytes + matrix_bytes(FORMAT_NVFP4, span.count, model->hidden);
-    test.check = (RigCase){.build = build_dequantize, .runs = {20}};
+    test.check = (RigCase){.build = rig_build_dequantize, .runs = {20}};
     add(lister, test);
 
     test.op = "repeat";
+    test.shape.repeat = (RepeatShape){model->hidden, model->streams};
     test.bytes = row_bytes * (model->streams + 1);
-    test.check = (RigCase){.build = build_repeat};
+    test.check = (RigCase){.build = rig_build_repeat};
     add(lister, test);
 }
 
@@ -172,8 +222,9 @@ static void add_model(Lister lister, const ModelShape *model)
         if (model->streams > 0)
             add_stream_ops(lister, model, spans[i]);
     }
-    add(lister, (KernelCase){"peaks", .model = model, .span = spans[0],
-                             .bytes = 4.0 * model->vocabulary, .check.build = build_peaks});
+    add(lister,
+        (KernelCase){"peaks", .model = model, .span = spans[0], .shape.peaks = {model->vocabulary},
+                     .bytes = 4.0 * model->vocabulary, .check.build = rig_build_peaks});
 }
 
 static void add_defaults(Lister lister)

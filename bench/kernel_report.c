@@ -74,9 +74,11 @@ static void write_result_json(Text *out, const KernelResult *result, bool has_ed
 {
     const KernelCase *test = result->test;
     text_format(out, "{\"name\":\"%s\",\"op\":\"%s\",", test->name, test->op);
+    const LinearShape *linear = &test->shape.linear;
     if (!test->model)
         text_format(out, "\"weights\":\"%s\",\"rows\":%u,\"cols\":%u,",
-                    weight_format_name(test->format), test->rows, test->cols);
+                    weight_format_name(linear->parts[0].format), linear->parts[0].rows,
+                    linear->cols);
     text_format(out,
                 "\"tokens\":%u,\"first_token\":%u,\"ops_per_run\":%u,\"bytes\":%.0f,"
                 "\"flops\":%.0f,\"kernels\":[",

@@ -3,7 +3,7 @@
 #include "rt/cli/options.h"
 #include "rt/cuda/cuda.h"
 #include "rt/cuda/stopwatch.h"
-#include "rt/op/rig.h"
+#include "rt/op/rig_ops.h"
 
 MUST_USE bool bench_kernels(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 
@@ -12,15 +12,12 @@ typedef struct ModelShape ModelShape;
 typedef struct {
     const char *op;
     const char *name;
-    const ModelShape *model; // NULL for a linear op, which has the next three instead.
-    u32 format;
-    u32 rows;
-    u32 cols;
-    bool is_w4a4;
+    const ModelShape *model; // NULL for a linear op.
+    OpShape shape;
     Span span; // That is timed.
     f64 bytes; // That the op cannot avoid reading or writing.
     f64 flops;
-    RigCase check; // Its shape is this case.
+    RigCase check; // Its shape is the one above.
 } KernelCase;
 
 #define MAX_KERNEL_CASES 128

@@ -13,6 +13,27 @@ typedef enum {
 } RigDevice;
 
 typedef struct {
+    f32 low;
+    f32 high;
+} Range;
+
+// What the builders of rig_ops.h make up besides a shape. A zero takes the default.
+typedef struct {
+    f32 epsilon;      // 1e-6
+    Range norm;       // 0.5 to 1.5
+    Range query_norm; // Of attention; as `norm`.
+    Range a_log;      // -2 to 1
+    Range dt_bias;    // -6 to 1
+    u32 streams;      // Of OUTPUT_STREAMS; 4
+    u32 ring_rows;    // Of DeltaNet and the indexer; 4
+    // Where views start in their buffers: projections, DeltaNet's output, and OUTPUT_STREAMS.
+    u32 first_col;
+    u32 spare_tokens;        // In attention's cache, past the last run.
+    u32 checked_past_tokens; // Of that cache. Few, or a long context would hide a wrong record.
+    bool has_strong_gates;   // Without this or large norms, a hyper read's are all near one half.
+} RigStyle;
+
+typedef struct {
     const char *name; // For the failure's message.
     RigDevice device;
     const char *target; // See CudaOptions; NULL takes $NIBBLE_TEST_TARGET, or the card's own.
@@ -27,6 +48,7 @@ typedef struct {
     f32 tolerance;
     void (*build)(Rig *rig, const void *shape);
     const void *shape;
+    RigStyle style;
     // For ops with no state, whose buffers are all rows: the reference runs only a run's first,
     // middle and last token.
     bool is_sampled;
@@ -42,7 +64,7 @@ MUST_USE bool rig_verify(Rig *rig, Error *err);
 // Afterwards, a run with fresh inputs that is not compared.
 void rig_run(Rig *rig, Span span);
 
-// The rest is for `build` functions.
+// The rest is for `build` functions, such as those of rig_ops.h.
 
 void rig_add_op(Rig *rig, Op op);
 // How many more times to add the op, for timing: the case's number, and 0 for the reference.
@@ -51,6 +73,7 @@ u32 rig_copies(const Rig *rig);
 // Uniform in [low, high), and the same in every run.
 f32 *rig_values(Rig *rig, u64 count, f32 low, f32 high);
 bf16 *rig_bf16_values(Rig *rig, u64 count, f32 low, f32 high);
+f32 *rig_norm(Rig *rig, u32 count); // In the range of the case's style.
 // A copy of host bytes in backend memory.
 void *rig_copy(Rig *rig, const void *host, u64 bytes);
 // A copy of backend memory.
@@ -65,7 +88,8 @@ Rows rig_residual(Rig *rig, u32 width); // Fresh values before each run, and che
 
 // Also compares these after each run, each as one vector.
 void rig_check_values(Rig *rig, const char *name, const f32 *at, u64 count);
-// For caches: values that both sides have left poisoned are skipped.
+// For rings and caches: values that both sides have left poisoned are skipped.
+void rig_check_ring(Rig *rig, const char *name, Ring ring, u32 width);
 void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count);
 // Likewise for `records` of rt/op/kv_cache.h, by the values that they stand for.
 void rig_check_records(Rig *rig, const char *name, const void *at, u32 format, u32 dim,

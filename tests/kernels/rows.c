@@ -6,22 +6,15 @@
 #define TOKENS 3
 #define ROWS_PER_TOKEN 5
 
-static void add_dequantize(Rig *rig, Weight rows, u32 rows_per_token)
-{
-    DequantizeOp op = {rows, rows_per_token, rig_output(rig, rows_per_token * rows.cols)};
-    rig_add_op(rig, (Op){OP_DEQUANTIZE, .dequantize = op});
-}
-
+// One op for each format.
 static void build_formats(Rig *rig, const void *shape)
 {
     (void)shape;
     static const u32 cols[FORMAT_COUNT] = {
         [FORMAT_BF16] = 77,  [FORMAT_FP8] = 53,      [FORMAT_MXFP8] = 96,
         [FORMAT_NVFP4] = 80, [FORMAT_BF16_SUM] = 35, [FORMAT_BLOCK_FP8] = 141};
-    for (u32 format = 0; format < FORMAT_COUNT; format++) {
-        Weight rows = rig_weight(rig, format, TOKENS * ROWS_PER_TOKEN, cols[format]);
-        add_dequantize(rig, rows, ROWS_PER_TOKEN);
-    }
+    for (u32 format = 0; format < FORMAT_COUNT; format++)
+        rig_build_dequantize(rig, &(DequantizeShape){format, ROWS_PER_TOKEN, cols[format]});
 }
 
 // Every finite e4m3 code, under the smallest, the middle and a large e8m0 scale.
@@ -38,48 +31,34 @@ static void build_extremes(Rig *rig, const void *shape)
     }
     Weight rows = {FORMAT_MXFP8, TOKENS, 256, 1, rig_copy(rig, codes, sizeof codes)};
     rows.scales = rig_copy(rig, scales, sizeof scales);
-    add_dequantize(rig, rows, 1);
+    rig_add_op(rig, (Op){OP_DEQUANTIZE, .dequantize = {rows, 1, rig_output(rig, rows.cols)}});
 }
 
-static void build_repeat(Rig *rig, const void *shape)
-{
-    (void)shape;
-    RepeatOp op = {.in = rig_input(rig, 301), .width = 301, .copies = 4};
-    op.out = rig_output(rig, 4 * 301);
-    rig_add_op(rig, (Op){OP_REPEAT, .repeat = op});
-}
-
-static void build_peaks(Rig *rig, const void *shape)
-{
-    (void)shape;
-    u32 width = 9 * PEAK_GROUP + 37;
-    rig_add_op(rig, (Op){OP_PEAKS, .peaks = {rig_residual(rig, width_with_peaks(width)), width}});
-}
-
-static void check(const char *name, void (*build)(Rig *, const void *))
+static void check(const char *name, RigBuilder *build, const void *shape)
 {
     // sm_80 has the portable conversions.
     static const char *const targets[] = {NULL, "sm_80"};
     for (u32 i = 0; i < COUNT_OF(targets); i++)
-        rig_check(&(RigCase){name, RIG_CUDA, targets[i], TOKENS, {TOKENS, 1}, .build = build});
+        rig_check(&(RigCase){
+            name, RIG_CUDA, targets[i], TOKENS, {TOKENS, 1}, .build = build, .shape = shape});
 }
 
 Test(cuda_rows, dequantizes_every_format)
 {
-    check("formats", build_formats);
+    check("formats", build_formats, NULL);
 }
 
 Test(cuda_rows, dequantizes_extreme_codes_and_scales)
 {
-    check("extremes", build_extremes);
+    check("extremes", build_extremes, NULL);
 }
 
 Test(cuda_rows, repeats)
 {
-    check("repeat", build_repeat);
+    check("repeat", rig_build_repeat, &(RepeatShape){301, 4});
 }
 
 Test(cuda_rows, appends_the_peak_of_each_group)
 {
-    check("peaks", build_peaks);
+    check("peaks", rig_build_peaks, &(PeaksShape){9 * PEAK_GROUP + 37});
 }

@@ -4,17 +4,11 @@
 #include "rt/base/os.h"
 #include "rt/base/str.h"
 #include "rt/cuda/cuda.h"
+#include "tests/support/sm_120.h"
 
 Test(cuda_self_check, keeps_the_sm_120_kernels_on_a_card_that_decodes_right)
 {
-    setenv("NIBBLE_SIM_ARCH", "sm_120", 1); // Each test has its own process.
-    Arena arena = arena_reserve(GIB);
-    Error err = {0};
-    Backend *backend = cuda_open(&arena, (CudaOptions){.target = "sm_120"}, &err);
-    if (!backend && err.kind == ERR_USAGE)
-        cr_skip_test("this card is not sm_120");
-
-    cr_assert(backend != NULL, "%s", err.message);
+    const Backend *backend = open_sm_120_or_skip();
     cr_assert(strcmp(backend->name + strlen(backend->name) - 8, "(sm_120)") == 0, "%s",
               backend->name);
 }

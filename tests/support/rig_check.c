@@ -48,3 +48,22 @@ void rig_check(const RigCase *test)
     }
     cr_assert(rig_verify(rig, &err), "%s: %s", test->name, err.message);
 }
+
+void rig_check_rows(RigCase common, const RigRow *rows, u32 count)
+{
+    for (const RigRow *row = rows; row < rows + count; row++) {
+        RigCase test = common;
+        test.name = row->name;
+        test.shape = &row->shape;
+        test.first_token = row->first_token;
+        test.max_tokens = row->max_tokens;
+        test.cache_slots = row->cache_slots;
+        if (row->target)
+            test.target = row->target;
+        if (row->runs[0] > 0)
+            memcpy(test.runs, row->runs, sizeof test.runs);
+        for (u32 i = 0; i < COUNT_OF(test.runs); i++)
+            test.max_tokens = MAX(test.max_tokens, test.runs[i]);
+        rig_check(&test);
+    }
+}
