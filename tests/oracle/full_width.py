@@ -19,6 +19,7 @@ from tests.e2e.nibble_server import serve
 from tests.oracle import faults, recipes, reference, scores
 from tests.oracle.checkpoint import Recipe, write_checkpoint
 from tests.oracle.layout import Config, Storage
+from tests.oracle.options import make_parser, parse_options
 
 FLASH_NEXT = recipes.FLASH_NEXT | {"ngram_vocab_size_base": 20000}
 MODELS: dict[str, tuple[str, Config, Storage]] = {
@@ -108,18 +109,14 @@ def check_model(name: str, folder: Path, options: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options are passed on to nibble serve."
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--device", choices=("gpu", "sim", "cpu"), default="gpu")
     # In the last quarter of this prompt, the indexer leaves out 10 to 33 % of the tokens.
     parser.add_argument("--prompt-tokens", type=int, default=3070)
     parser.add_argument("--new-tokens", type=int, default=32)
     parser.add_argument("--reduced", action="store_true", help="16 experts and 1,024 token ids")
     parser.add_argument("--scratch", default="/dev/shm", help="a folder with 10 GB free")
-    options, flags = parser.parse_known_args()
-    options.flags = flags
+    options = parse_options(parser)
 
     print("Errors are in nats against transformers in f32, each over its tolerance.")
     results = []

@@ -4,15 +4,11 @@ python -m tests.oracle.kv_costs FOLDER
 """
 
 import argparse
-import math
-import statistics
 from pathlib import Path
-from pydoc_data.topics import topics
-
-import transformers
 
 from tests.e2e.nibble_server import ROOT, serve
-from tests.oracle.real_model import COST_TOPICS, served_logprobs
+from tests.oracle.options import make_parser, parse_options
+from tests.oracle.real_model import cost_windows, describe_cost, perplexity, served_logprobs
 from tests.toy.chats import Chats
 
 TYPES = ("bf16", "fp8", "nvfp4")
@@ -37,28 +33,20 @@ def recalled(dtype: str, options: argparse.Namespace) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options are passed on to nibble serve."
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--device", choices=("gpu", "sim", "cpu"), default="gpu")
     parser.add_argument("--text-tokens", type=int, default=1024)
     parser.add_argument("--chats", type=int, default=100)
-    options, flags = parser.parse_known_args()
-    options.flags = flags
+    options = parse_options(parser)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(options.folder)
-    windows = [tokenizer.encode(topics[name])[: options.text_tokens] for name in COST_TOPICS]
+    windows = cost_windows(options)
     base: list[float] = []
     for dtype in TYPES:
         logprobs = served_logprobs(options.folder, windows, f"--kv-cache-dtype {dtype}", options)
         base = base or logprobs
-        losses = [before - after for before, after in zip(base, logprobs, strict=True)]
-        error = statistics.stdev(losses) / math.sqrt(len(losses))
         print(
-            f"{dtype:6} perplexity {math.exp(-statistics.fmean(logprobs)):.3f}",
-            f"over {len(losses)} tokens, {math.expm1(statistics.fmean(losses)):+.1%}",
-            f"(standard error {error:.1%}); recall {recalled(dtype, options)}/{options.chats}",
+            f"{dtype:6} perplexity {perplexity(logprobs):.3f} over {len(logprobs)} tokens,",
+            f"{describe_cost(base, logprobs)}; recall {recalled(dtype, options)}/{options.chats}",
             flush=True,
         )
 

@@ -22,6 +22,7 @@ import transformers
 from tests.e2e.nibble_server import serve
 from tests.oracle import reference, requantise, scores
 from tests.oracle.formats import Format
+from tests.oracle.options import make_parser, parse_options
 
 QUESTIONS = (
     "What is the capital of France?",
@@ -78,9 +79,13 @@ def shortfalls(model: reference.Model, tokenizer: Any, question: str, reply: Any
     return [max(row.values()) - row[token] for row, token in zip(rows, answer, strict=True)]
 
 
-def perplexity(trace: scores.Trace, rows: list[scores.Row]) -> float:
+def perplexity(logprobs: list[float]) -> float:
+    return math.exp(-statistics.fmean(logprobs))
+
+
+def prompt_perplexity(trace: scores.Trace, rows: list[scores.Row]) -> float:
     text = trace.tokens[1 : trace.prompt_length]
-    return math.exp(-statistics.fmean(rows[index][token] for index, token in enumerate(text)))
+    return perplexity([rows[index][token] for index, token in enumerate(text)])
 
 
 def check(name: str, folder: Path, source: reference.Source, options: argparse.Namespace) -> bool:
@@ -104,9 +109,11 @@ def check(name: str, folder: Path, source: reference.Source, options: argparse.N
     passed = widest <= near_tie and not scores.excesses(errors, bf16_errors)
 
     print(f"{'pass' if passed else 'FAIL'}  {name}")
-    print(f"  perplexity over {trace.prompt_length} tokens: nibble {perplexity(trace, rows):.3f},")
-    print(f"    transformers {perplexity(trace, trace.rows):.3f} in f32", end=" ")
-    print(f"and {perplexity(trace, bf16_rows):.3f} in BF16")
+    print(
+        f"  perplexity over {trace.prompt_length} tokens: nibble {prompt_perplexity(trace, rows):.3f},"
+    )
+    print(f"    transformers {prompt_perplexity(trace, trace.rows):.3f} in f32", end=" ")
+    print(f"and {prompt_perplexity(trace, bf16_rows):.3f} in BF16")
     print(f"  errors/tolerances: {scores.describe(errors, bf16_errors)}")
     print(f"  greedy chat: {sum(max(answer) == 0 for answer in gaps)} of {len(gaps)}", end=" ")
     print(f"answers identical; widest near-tie {widest:.4f}/{near_tie:.4f}")
@@ -129,34 +136,38 @@ def served_logprobs(
     ]
 
 
-def print_costs(source: reference.Source, options: argparse.Namespace) -> None:
+def cost_windows(options: argparse.Namespace) -> list[list[int]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.folder)
-    windows = [tokenizer.encode(topics[name])[: options.text_tokens] for name in COST_TOPICS]
+    return [tokenizer.encode(topics[name])[: options.text_tokens] for name in COST_TOPICS]
+
+
+def describe_cost(base: list[float], logprobs: list[float]) -> str:
+    """How much the perplexity has risen, token for token."""
+    losses = [before - after for before, after in zip(base, logprobs, strict=True)]
+    error = statistics.stdev(losses) / math.sqrt(len(losses))
+    return f"{math.expm1(statistics.fmean(losses)):+.1%} (standard error {error:.1%})"
+
+
+def print_costs(source: reference.Source, options: argparse.Namespace) -> None:
+    windows = cost_windows(options)
     base = served_logprobs(options.folder, windows, "", options)
-    print(f"perplexity over {len(base)} tokens: {math.exp(-statistics.fmean(base)):.3f} as stored")
+    print(f"perplexity over {len(base)} tokens: {perplexity(base):.3f} as stored")
     with tempfile.TemporaryDirectory() as scratch:
         requantise.write_copy(Path(scratch), options.folder, source, Format.BF16, as_experts=True)
         for flags in COSTED:
             folder = Path(scratch) if "--experts" in flags else options.folder
             logprobs = served_logprobs(folder, windows, flags, options)
-            losses = [before - after for before, after in zip(base, logprobs, strict=True)]
-            cost = math.expm1(statistics.fmean(losses))
-            error = statistics.stdev(losses) / math.sqrt(len(losses))
-            after = math.exp(-statistics.fmean(logprobs))
-            print(f"  {flags:48} {after:.3f}  {cost:+.1%} (standard error {error:.1%})", flush=True)
+            cost = describe_cost(base, logprobs)
+            print(f"  {flags:48} {perplexity(logprobs):.3f}  {cost}", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other options are passed on to nibble serve."
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--device", choices=("gpu", "sim", "cpu"), default="gpu")
     parser.add_argument("--text-tokens", type=int, default=1024)
     parser.add_argument("--answer-tokens", type=int, default=64)
     parser.add_argument("--costs", action="store_true")
-    options, flags = parser.parse_known_args()
-    options.flags = flags
+    options = parse_options(parser)
 
     device = "cuda" if options.device == "gpu" else "cpu"
     original = reference.read_source(options.folder, device)
