@@ -26,7 +26,6 @@ float log1pf(float x);
 float sinf(float x);
 float cosf(float x);
 double sqrt(double x);
-double exp(double x);
 double log(double x);
 double pow(double base, double exponent);
 double floor(double x);

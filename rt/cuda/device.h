@@ -52,7 +52,6 @@ struct Cuda {
     ExpertStore *experts;
     Hybrid *hybrid; // NULL unless the CPU runs missing experts.
     u8 *scratch;
-    u32 *counters;
 };
 
 static inline bool cuda_ok(const Cuda *cuda)

@@ -59,11 +59,6 @@ void *cuda_scratch(Lowering *lowering, u64 bytes)
     return lowering->scratch + offset;
 }
 
-u32 *cuda_counters(Lowering *lowering)
-{
-    return lowering->cuda->counters;
-}
-
 void cuda_refuse(Lowering *lowering, const char *format, ...)
 {
     if (!cuda_ok(lowering->cuda))

@@ -53,11 +53,6 @@ void cuda_launch(Lowering *lowering, const Launch *launch);
 // Device memory that lasts until the end of this op. Aligned to 256 bytes, not zeroed.
 void *cuda_scratch(Lowering *lowering, u64 bytes);
 
-// Device counters for "the last block finishes the job". They are zero, and a kernel that uses
-// them leaves them zero.
-#define CUDA_COUNTERS 4096
-u32 *cuda_counters(Lowering *lowering);
-
 // Refuses the model because no kernel takes this shape. The remedy, --device cpu, is appended.
 PRINTF_LIKE(2, 3) void cuda_refuse(Lowering *lowering, const char *format, ...);
 

@@ -126,8 +126,8 @@ static u64 lower_all_sizes(Cuda *cuda, Pass pass)
 u64 plans_measure(Cuda *cuda, const Workload *workload)
 {
     cuda->workload = *workload;
-    return lower_all_sizes(cuda, PASS_MEASURE) + CUDA_COUNTERS * sizeof(u32) +
-           expert_store_extra_bytes(workload) + hybrid_extra_bytes(workload);
+    return lower_all_sizes(cuda, PASS_MEASURE) + expert_store_extra_bytes(workload) +
+           hybrid_extra_bytes(workload);
 }
 
 void plans_compile(Cuda *cuda)
@@ -194,8 +194,6 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
 {
     cuda->workload = *workload;
     cuda->scratch = cuda_allocate(cuda, lower_all_sizes(cuda, PASS_MEASURE));
-    cuda->counters = cuda_allocate(cuda, CUDA_COUNTERS * sizeof(u32));
-    CU(cuda, cuMemsetD8Async, cuda->counters, 0, CUDA_COUNTERS * sizeof(u32), cuda->stream);
     expert_store_open(cuda);
     hybrid_open(cuda);
     plans_compile(cuda);

@@ -68,7 +68,7 @@ Turn *conversation_add_turn(Conversation *conversation, Str role)
     return turn;
 }
 
-bool turn_has_role(const Turn *turn, const char *role)
+static bool turn_has_role(const Turn *turn, const char *role)
 {
     return turn && str_equal(turn->role, str_from_c(role));
 }

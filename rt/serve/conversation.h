@@ -38,7 +38,6 @@ typedef struct {
 MUST_USE Turn *conversation_add_turn(Conversation *conversation, Str role);
 // The last turn if it is the assistant's, and otherwise a new one.
 MUST_USE Turn *conversation_assistant_turn(Conversation *conversation);
-bool turn_has_role(const Turn *turn, const char *role);
 
 // `arguments` is an object, a string that holds one, or NULL. `field` names it in a refusal.
 MUST_USE bool conversation_add_call(Conversation *conversation, Turn *turn, const Json *id,
