@@ -109,9 +109,8 @@ def check(name: str, folder: Path, source: reference.Source, options: argparse.N
     passed = widest <= near_tie and not scores.excesses(errors, bf16_errors)
 
     print(f"{'pass' if passed else 'FAIL'}  {name}")
-    print(
-        f"  perplexity over {trace.prompt_length} tokens: nibble {prompt_perplexity(trace, rows):.3f},"
-    )
+    served = prompt_perplexity(trace, rows)
+    print(f"  perplexity over {trace.prompt_length} tokens: nibble {served:.3f},")
     print(f"    transformers {prompt_perplexity(trace, trace.rows):.3f} in f32", end=" ")
     print(f"and {prompt_perplexity(trace, bf16_rows):.3f} in BF16")
     print(f"  errors/tolerances: {scores.describe(errors, bf16_errors)}")
