@@ -27,10 +27,11 @@ const IdleFlag idle_flags[] = {
     {"--tool-call-parser", "NAME", OWN_PARSERS, "auto"},
     {"--reasoning-parser", "NAME", OWN_PARSERS, "auto"},
     {"--anthropic-inline-system", "MODE", "late system messages always stay in place"},
-    {"--enable-timings-report", NULL, "speeds are in the log"},
     {"--decode-log-interval", "N", "the log has one line for each request"},
+    {"--reproducible-seeds", NULL,
+     "for answers that repeat exactly, use --cache-type naive --moe-strategy offload"},
+    {"--enable-timings-report"},
     {"--enable-cache-report"},
-    {"--reproducible-seeds"},
     {"--text-model-only"},
 
     {"--hf-overrides", "JSON", "edit a copy of config.json instead", .is_refused = true},

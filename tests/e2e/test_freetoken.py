@@ -128,3 +128,10 @@ def test_what_cannot_be_ignored_is_refused(flags, env, message, tmp_path):
     words = ("serve", "--model", tmp_path, "--socket", tmp_path / "socket", *flags.split())
     result = run_nibble(*words, env=env)
     assert result.returncode == 2 and message in result.stderr
+
+
+def test_reproducible_seeds_names_flags_that_are_taken(scripted):
+    notice = run_nibble("inspect", scripted, "--reproducible-seeds", device="cpu").stderr
+    flags = notice.split("repeat exactly, use ")[1].split()
+    result = run_nibble("inspect", scripted, *flags, device="cpu")
+    assert (result.returncode, result.stderr) == (0, "")
