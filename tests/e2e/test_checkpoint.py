@@ -82,7 +82,8 @@ def with_hole(source, folder, size):
 @pytest.mark.parametrize("name", ["qwen3.5-moe", "flash-next-mxfp8", "flash-next-bf16"])
 def test_packed_and_source_forms_give_identical_answers(name, device, checkpoint, tmp_path):
     packed = pack(checkpoint(name), tmp_path / "packed", *SMALL_SHARDS)
-    flags = () if device == "cpu" else ("--moe-cache-size", 3)
+    # Where `hybrid` runs an expert depends on timing, and changes the last bits.
+    flags = () if device == "cpu" else ("--moe-cache-size", 3, "--moe-strategy", "offload")
     wanted = log_probabilities(checkpoint(name), *flags, device=device)
     assert log_probabilities(packed, *flags, device=device) == wanted
 
