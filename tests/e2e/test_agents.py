@@ -90,13 +90,17 @@ class Responses:
             events = list(stream)
             streamed = stream.get_final_response()
         assert [event.sequence_number for event in events] == list(range(len(events)))
-        assert (self.summary(whole), whole.usage) == (self.summary(streamed), streamed.usage)
+        assert self.summary(whole) == self.summary(streamed)
+        assert self.counts(whole.usage) == self.counts(streamed.usage)
         deltas = "".join(event.delta for event in events if event.type.endswith(".delta"))
         texts = [getattr(item, "arguments", None) or item.content[0].text for item in whole.output]
         assert deltas == "".join(texts)
         history += [event.item.to_dict() for event in events if event.type.endswith("item.done")]
         ids = [item.call_id for item in streamed.output if item.type == "function_call"]
         return *self.summary(streamed), ids
+
+    def counts(self, usage):
+        return usage.model_dump(exclude={"input_tokens_details"})  # A repeat finds more cached.
 
     def summary(self, response):
         items = response.output
@@ -126,12 +130,16 @@ class Messages:
         whole = self.api.create(**fields)
         with self.api.stream(**fields) as stream:
             streamed = stream.get_final_message()
-        assert (self.summary(whole), whole.usage) == (self.summary(streamed), streamed.usage)
-        assert whole.usage.input_tokens + whole.usage.cache_read_input_tokens == counted
+        assert self.summary(whole) == self.summary(streamed)
+        assert self.counts(whole.usage) == self.counts(streamed.usage)
+        assert self.counts(whole.usage)[0] == counted
         ids = [block.id for block in streamed.content if block.type == "tool_use"]
         assert whole.stop_reason == streamed.stop_reason == ("tool_use" if ids else "end_turn")
         history.append({"role": "assistant", "content": streamed.content})
         return *self.summary(streamed), ids
+
+    def counts(self, usage):
+        return usage.input_tokens + usage.cache_read_input_tokens, usage.output_tokens
 
     def summary(self, message):
         blocks = message.content

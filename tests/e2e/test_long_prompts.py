@@ -54,6 +54,5 @@ def test_borrowing_changes_no_answer_during_or_after_it(model):
     all_cached = answers(model, "--max-seq-len-override", 512)
     assert answers(model, *TIGHT, "--moe-strategy", "offload") == all_cached
     # The CPU's experts round otherwise; test_strategies.py has the bound.
-    assert answers(model, *TIGHT, "--moe-strategy", "hybrid") == pytest.approx(
-        all_cached, abs=2**-6
-    )
+    hybrid = answers(model, *TIGHT, "--moe-strategy", "hybrid", "--moe-hybrid-max-fetch", 1)
+    assert hybrid == pytest.approx(all_cached, abs=2**-6)
