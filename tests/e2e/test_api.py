@@ -52,7 +52,7 @@ def test_a_chat_answer_has_content_usage_and_timings(server):
     usage, timings = answer["usage"], answer["timings"]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (prompt, output)
     assert usage["total_tokens"] == prompt + output
-    assert (timings["prompt_n"], timings["predicted_n"]) == (prompt, output)
+    assert (timings["cache_n"] + timings["prompt_n"], timings["predicted_n"]) == (prompt, output)
 
 
 def test_a_stream_is_a_role_whole_characters_a_finish_and_usage(server):
