@@ -1,7 +1,8 @@
-// ptx/convert.h: narrow codes to exact f16 pairs, by one cvt where the target has it. The low code
-// goes to the low half. `codes` is a 32-bit register whose other bits are zero.
+// ptx/convert.h: narrow codes to values and back.
 #pragma once
 
+// To exact f16 pairs, by one cvt where the target has it. The low code goes to the low half. `codes`
+// is a 32-bit register whose other bits are zero.
 #if ARCH == 120
 #define E2M1X2_TO_F16X2(pair, codes) { \
     .reg .b8 byte_;                    \
@@ -55,3 +56,16 @@
     shl.b32        bits_, code, 23;               \
     @special_ or.b32 bits_, bits_, 0x00400000;    \
     mov.b32        value, bits_; }
+
+// Rounds `size`, which is neither negative nor too large, to a format with `places` bits after the
+// point whose least normal exponent is `least`. Adding a number with that last place does it.
+#define ROUND_TO_CODE(code, size, places, least) {              \
+    .reg .b32 step_;                                            \
+    and.b32    step_, size, 0x7F800000;                         \
+    max.u32    step_, step_, (127 + least) << 23;               \
+    add.u32    step_, step_, (23 - places) << 23;               \
+    add.rn.f32 size, size, step_;                               \
+    sub.rn.f32 size, size, step_;                               \
+    mov.b32    step_, (1 - least) << 23; /* 2^(-126 - least) */ \
+    mul.rn.f32 code, size, step_;                               \
+    shr.u32    code, code, 23 - places; }

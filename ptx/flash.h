@@ -17,11 +17,6 @@
 #define STAGE_BYTES     (2 * TILE_BYTES)
 #define OPEN_GATE       200.0 // Its sigmoid is 1.
 
-// The index in the sequence of the launch's first token.
-#define FIRST_POSITION(first)    \
-    ld.global.u32 first, [step]; \
-    add.u32       first, first, skipped;
-
 // How many keys the token at `position` sees, and whether they are selected. $BUDGET is 0 where
 // attention is always dense.
 #define COUNT_VISIBLE(visible, sparse, position) {                   \
@@ -151,6 +146,36 @@ done_: }
         [at + 2 * SLAB_SPACING * i];                                       \
     MMA_BF16(left##i##_, share##0, share##1, share##2, share##3, v_0, v_1) \
     MMA_BF16(right##i##_, share##0, share##1, share##2, share##3, v_2, v_3) }
+
+// For the kernels in which a warp has whole heads of 16 queries, and all walk over the same tiles.
+#define QUERY_REGISTERS(i, ...) .reg .b32 query##i##_<4>;
+
+// Where the lane points ldmatrix, in the stage at `base`. `row` is lane % 8. Either may be key_lane.
+#define AIM_AT_TILE(base, row)                    \
+    shr.u32    index, lane, 4;                    \
+    mad.lo.u32 value_lane, index, 16, base;       \
+    mad.lo.u32 index, index, 8, row;              \
+    mad.lo.u32 key_lane, index, PITCH, base;      \
+    and.b32    index, lane, 8;                    \
+    mad.lo.u32 key_lane, index, 2, key_lane;      \
+    and.b32    index, lane, 15;                   \
+    mad.lo.u32 value_lane, index, PITCH, value_lane;
+
+#define SCORE_TILE                                                                                  \
+    CLEAR_FRAGMENT(score0_) CLEAR_FRAGMENT(score1_) CLEAR_FRAGMENT(score2_) CLEAR_FRAGMENT(score3_) \
+    EACH_SLAB(SCORE_SLAB, )
+
+// After the first few tiles, a row's largest score rarely changes, and nothing need fade.
+#define ADD_TILE                                           \
+    SOFTMAX_STEP                                           \
+    setp.eq.f32        inside, fade0, 1.0;                 \
+    setp.eq.and.f32    inside, fade1, 1.0, inside;         \
+    vote.sync.all.pred inside, inside, -1;                 \
+    @inside bra        faded;                              \
+    EACH_SLAB(FADE_SLAB, )                                 \
+faded:                                                     \
+    EACH_SLAB(ADD_VALUES, share0_, value_at + TILE_BYTES)  \
+    EACH_SLAB(ADD_VALUES, share1_, value_at + TILE_BYTES + 16 * PITCH)
 
 // Writes row r (whose fragment elements are a and b), if `wanted`: finished, or as a split's part.
 // `element` is the lane's first in slab 0. All gates are read before anything is written, because

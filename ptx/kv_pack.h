@@ -1,5 +1,6 @@
 // ptx/kv_pack.h: writes and reads the packed records of a cache with $KV_BITS of 8 or 4.
 #pragma once
+#include "ptx/convert.h"
 #include "ptx/kv_record.h"
 #include "ptx/weights.h"
 
@@ -8,19 +9,6 @@
 #define SCALES_AT    KV_SCALES_AT($KV_BITS, $DIM)
 #define GAIN_AT      KV_GAIN_AT($KV_BITS, $DIM)
 #define PIECE_BYTES  $KV_BITS // A piece is eight elements.
-
-// Rounds `size`, which is neither negative nor too large, to a format with `places` bits after the
-// point whose least normal exponent is `least`. Adding a number with that last place does it.
-#define ROUND_TO_CODE(code, size, places, least) {              \
-    .reg .b32 step_;                                            \
-    and.b32    step_, size, KV_POWER_MASK;                      \
-    max.u32    step_, step_, (127 + least) << 23;               \
-    add.u32    step_, step_, (23 - places) << 23;               \
-    add.rn.f32 size, size, step_;                               \
-    sub.rn.f32 size, size, step_;                               \
-    mov.b32    step_, (1 - least) << 23; /* 2^(-126 - least) */ \
-    mul.rn.f32 code, size, step_;                               \
-    shr.u32    code, code, 23 - places; }
 
 // Rounds the vector of head.h to what the cache will hold, and, if `stores`, writes its record at
 // `record`. All 32 lanes must be here.

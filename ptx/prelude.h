@@ -34,6 +34,10 @@
 #define REP8(M, ...)                                                        \
     M(0, __VA_ARGS__) M(1, __VA_ARGS__) M(2, __VA_ARGS__) M(3, __VA_ARGS__) \
     M(4, __VA_ARGS__) M(5, __VA_ARGS__) M(6, __VA_ARGS__) M(7, __VA_ARGS__)
+#define REP16(M)                                \
+    M(0) M(1) M(2)  M(3)  M(4)  M(5)  M(6)  M(7) \
+    M(8) M(9) M(10) M(11) M(12) M(13) M(14) M(15)
+#define CLEAR(i, name) mov.f32 name##i, 0.0; // For REP4 and the like.
 
 // Branches on a constant expression of $SHAPE values; the assembler drops the dead side.
 #define SKIP_UNLESS(condition, label) { \
@@ -53,6 +57,11 @@
 #define AWAIT_INPUTS
 #endif
 
+// The index in the sequence of a launch's first token, which is `skipped` into the run.
+#define FIRST_POSITION(first)    \
+    ld.global.u32 first, [step]; \
+    add.u32       first, first, skipped;
+
 // Every lane ends with the result over the warp. All 32 lanes must be here.
 #define WARP_SUM(v) WARP_FOLD(add, v)
 #define WARP_MAX(v) WARP_FOLD(max, v)
@@ -61,6 +70,16 @@
     .reg .f32 far_;                               \
     shfl.sync.bfly.b32 far_, v, distance, 31, -1; \
     op.f32             v, v, far_; }
+
+// The sum of the integer `value` over this lane and those below it.
+#define WARP_SCAN(sum, value) \
+    mov.u32 sum, value;       \
+    SCAN_STEP(sum, 1) SCAN_STEP(sum, 2) SCAN_STEP(sum, 4) SCAN_STEP(sum, 8) SCAN_STEP(sum, 16)
+#define SCAN_STEP(sum, distance) {                         \
+    .reg .u32  below_;                                     \
+    .reg .pred exists_;                                    \
+    shfl.sync.up.b32 below_|exists_, sum, distance, 0, -1; \
+    @exists_ add.u32 sum, sum, below_; }
 
 #define LOG2_E 0f3FB8AA3B
 #define LN_2 0f3F317218

@@ -27,7 +27,6 @@
     st.global.v2.b32 [at], {pair_0, pair_1}; }
 
 // For REP4.
-#define QUAD_ZERO(i, q)           mov.f32    q##i, 0.0;
 #define QUAD_SCALE(i, q, by)      mul.f32    q##i, q##i, by;
 #define QUAD_MUL(i, q, by)        mul.f32    q##i, q##i, by##i;
 #define QUAD_DOT(i, sum, a, b)    fma.rn.f32 sum, a##i, b##i, sum;

@@ -28,5 +28,4 @@
 
 #define DECLARE_SPLIT(a) .reg .b32 a##high<4>, a##low<4>;
 #define DECLARE_SUMS(d)  .reg .f32 d##0_<4>, d##1_<4>;
-#define CLEAR_SUMS(d)    REP4(CLEAR_SUM, d##0_) REP4(CLEAR_SUM, d##1_)
-#define CLEAR_SUM(i, d)  mov.f32 d##i, 0.0;
+#define CLEAR_SUMS(d)    REP4(CLEAR, d##0_) REP4(CLEAR, d##1_)
