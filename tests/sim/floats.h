@@ -42,3 +42,9 @@ INLINE u32 round_to_f16(f32 value)
 
 // One element of any floating-point type.
 f64 float_decode(u64 code, const Type *type);
+
+INLINE f32 widen_e4m3(u32 code)
+{
+    static const Type e4m3 = {"e4m3", KIND_FLOAT, 8, 4, 3};
+    return (f32)float_decode(code, &e4m3);
+}

@@ -32,7 +32,7 @@ static void nanosleep(Warp *warp, const Instruction *in, u32 lanes)
     warp->is_suspended = true;
 }
 
-static void nothing(Warp *warp, const Instruction *in, u32 lanes)
+void nothing(Warp *warp, const Instruction *in, u32 lanes)
 {
     (void)warp, (void)in, (void)lanes;
 }

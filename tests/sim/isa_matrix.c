@@ -119,8 +119,7 @@ INLINE f32 tf32_element(u32 word, u32 index)
 
 INLINE f32 e4m3_element(u32 word, u32 index)
 {
-    static const Type e4m3 = {"e4m3", KIND_FLOAT, 8, 4, 3};
-    return (f32)float_decode(word >> 8 * index ^ (sim.faulty_mma == 2), &e4m3);
+    return widen_e4m3(word >> 8 * index ^ (sim.faulty_mma == 2));
 }
 
 #define MMA_HANDLER(name, steps, per_word, element)                \

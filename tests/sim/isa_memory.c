@@ -1,83 +1,9 @@
-// Loads, stores, atomics and asynchronous copies.
+// Loads, stores, atomics and fences.
+#include "tests/sim/access.h"
 #include "tests/sim/floats.h"
-#include "tests/sim/memory.h"
 #include "tests/sim/shared.h"
 
 #define MAX_ACCESS_BYTES 32
-
-_Noreturn static void trap_global(Warp *warp, const Instruction *in, u32 lane, u64 address,
-                                  u32 bytes)
-{
-    const Allocation *allocation = allocation_of(address);
-    if (!allocation->bytes)
-        trap(warp, in, lane, CU_ILLEGAL_ADDRESS,
-             "out-of-range access of %u bytes at 0x%lx, which is in no allocation", bytes, address);
-    bool is_misaligned = memory_locate(address, bytes).host;
-    trap(warp, in, lane, is_misaligned ? CU_MISALIGNED_ADDRESS : CU_ILLEGAL_ADDRESS,
-         "%s access of %u bytes at 0x%lx, byte %ld of an allocation of %lu",
-         is_misaligned ? "misaligned" : "out-of-range", bytes, address,
-         (i64)offset_in(allocation, address), allocation->bytes);
-}
-
-INLINE Location locate_global(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes)
-{
-    Location location = memory_locate(address, bytes);
-    if (__builtin_expect(!location.host || address & (bytes - 1), 0))
-        trap_global(warp, in, lane, address, bytes);
-    return location;
-}
-
-INLINE void require_awaited(Warp *warp, const Instruction *in, u32 lanes)
-{
-    if (lanes & ~warp->awaited_lanes)
-        trap(warp, in, first_lane(lanes & ~warp->awaited_lanes), CU_LAUNCH_FAILED,
-             "a global write before griddepcontrol.wait, while earlier kernels may still run");
-}
-
-INLINE void note_global_write(const Warp *warp, u64 address, u32 bytes)
-{
-    u32 *writers = memory_writer(address);
-    for (u32 i = 0; i < (bytes + 3) / 4; i++)
-        writers[i] = warp->block->launch_number;
-}
-
-// The lanes whose global read may come before earlier kernels have finished. The assembler is
-// free to move a .nc load above griddepcontrol.wait.
-INLINE u32 early_readers(const Warp *warp, const Instruction *in, u32 lanes)
-{
-    bool may_move = in->is.flags & HAS_NC && warp->block->launch->starts_early;
-    return may_move ? lanes : lanes & ~warp->awaited_lanes;
-}
-
-INLINE void check_early_read(Warp *warp, const Instruction *in, u32 lane, u64 address, u32 bytes)
-{
-    const Block *block = warp->block;
-    const u32 *writers = memory_writer(address);
-    bool is_unfinished = false;
-    for (u32 i = 0; i < (bytes + 3) / 4; i++)
-        is_unfinished |= writers[i] >= block->first_unfinished;
-    if (is_unfinished)
-        trap(warp, in, lane, CU_LAUNCH_FAILED,
-             "a read before griddepcontrol.wait, or with .nc, of what a kernel that may still be "
-             "running writes");
-}
-
-// The space that an instruction's lanes address. A generic address goes by the first lane's.
-static Space find_addresses(Warp *warp, const Instruction *in, u32 lanes, u64 addresses[LANES])
-{
-    Operand base = in->sources[0];
-    require_set(warp, in, base, lanes);
-    EACH_LANE (lane)
-        addresses[lane] = base.is_wide ? ((const u64 *)values(warp, base))[lane] + (u64)in->offset
-                                       : words(warp, base)[lane] + (u32)in->offset;
-    if (in->is.space != SPACE_GENERIC)
-        return in->is.space;
-    if (addresses[first_lane(lanes)] - SHARED_WINDOW > UINT32_MAX)
-        return SPACE_GLOBAL;
-    EACH_LANE (lane)
-        addresses[lane] -= SHARED_WINDOW;
-    return SPACE_SHARED;
-}
 
 INLINE u64 read_bytes(const u8 *from, u32 bytes)
 {
@@ -282,112 +208,6 @@ ATOMIC_HANDLER(atom_xor, old ^ b)
 ATOMIC_HANDLER(atom_exch, b)
 ATOMIC_HANDLER(atom_cas, old == b ? c : old)
 
-// The destination is unset from now until the wait.
-static void cp_async(Warp *warp, const Instruction *in, u32 lanes)
-{
-    u64 addresses[LANES];
-    find_addresses(warp, in, lanes, addresses);
-    u32 bytes = *words(warp, in->sources[2]);
-    if (bytes != 4 && bytes != 8 && bytes != 16)
-        trap(warp, in, first_lane(lanes), CU_LAUNCH_FAILED, "cp.async copies 4, 8 or 16 bytes");
-    Operand limit = in->sources[3];
-    EACH_LANE_OF (lane, lanes) {
-        u32 taken = bytes;
-        if (in->source_count > 3 && limit.is_predicate)
-            taken = read_predicate(warp, limit) >> lane & 1 ? 0 : bytes;
-        else if (in->source_count > 3 && !limit.is_wide)
-            taken = words(warp, limit)[lane];
-        if (taken > bytes)
-            trap(warp, in, lane, CU_LAUNCH_FAILED, "a source size of %u exceeds the copy's %u",
-                 taken, bytes);
-
-        AsyncCopy copy = {.address = shared_check(warp, in, lane, addresses[lane], bytes),
-                          .group = warp->committed_groups[lane],
-                          .bytes = (u8)bytes,
-                          .lane = (u8)lane};
-        if (taken) {
-            u64 source = read_lane(warp, in->sources[1], lane) + (u64)in->second_offset;
-            Location from = memory_locate(source, taken);
-            if (!from.host || source & (bytes - 1))
-                trap_global(warp, in, lane, source, taken);
-            if (early_readers(warp, in, 1u << lane))
-                check_early_read(warp, in, lane, source, taken);
-            if (taken == 16)
-                _mm_storeu_si128((__m128i *)copy.data, _mm_loadu_si128((const __m128i *)from.host) ^
-                                                           _mm_set1_epi64x((i64)from.inversion));
-            else
-                memory_copy((Location){copy.data}, from, taken);
-        }
-        if (bytes == 16) {
-            shared_note_write(warp, in, lane, copy.address, 16, copy.data);
-            memset(&shared.is_set[copy.address], 0, 16);
-        } else {
-            shared_note_write(warp, in, lane, copy.address, bytes, copy.data);
-            memset(&shared.is_set[copy.address], 0, bytes);
-        }
-        *APPEND(warp->copies) = copy;
-    }
-}
-
-static void cp_async_commit(Warp *warp, const Instruction *in, u32 lanes)
-{
-    (void)in;
-    EACH_LANE (lane)
-        warp->committed_groups[lane] += lanes >> lane & 1;
-}
-
-INLINE void land(Warp *warp, const Instruction *in, const AsyncCopy *copy, u32 bytes)
-{
-    shared_note_write(warp, in, copy->lane, copy->address, bytes, copy->data);
-    memcpy(&shared.data[copy->address], copy->data, bytes);
-    memset(&shared.is_set[copy->address], 0xFF, bytes);
-}
-
-static void land_all_but(Warp *warp, const Instruction *in, u32 lanes, u32 newest_groups)
-{
-    u32 kept = 0;
-    for (u32 i = 0; i < warp->copies.count; i++) {
-        const AsyncCopy *copy = &warp->copies.items[i];
-        if (!(lanes >> copy->lane & 1) ||
-            copy->group + newest_groups >= warp->committed_groups[copy->lane])
-            warp->copies.items[kept++] = *copy;
-        else if (copy->bytes == 16)
-            land(warp, in, copy, 16);
-        else
-            land(warp, in, copy, copy->bytes);
-    }
-    warp->copies.count = kept;
-}
-
-static void cp_async_wait_group(Warp *warp, const Instruction *in, u32 lanes)
-{
-    land_all_but(warp, in, lanes, *words(warp, in->sources[0]));
-}
-
-static void cp_async_wait_all(Warp *warp, const Instruction *in, u32 lanes)
-{
-    cp_async_commit(warp, in, lanes);
-    land_all_but(warp, in, lanes, 0);
-}
-
-static void prefetch_bulk(Warp *warp, const Instruction *in, u32 lanes)
-{
-    u64 addresses[LANES];
-    find_addresses(warp, in, lanes, addresses);
-    EACH_LANE_OF (lane, lanes) {
-        u32 bytes = words(warp, in->sources[1])[lane];
-        if (bytes &&
-            ((addresses[lane] | bytes) % 16 || !memory_locate(addresses[lane], bytes).host))
-            trap_global(warp, in, lane, addresses[lane], bytes);
-    }
-}
-
-// Hints and fences: memory here has no cache, and one order.
-static void nothing(Warp *warp, const Instruction *in, u32 lanes)
-{
-    (void)warp, (void)in, (void)lanes;
-}
-
 // The next kernel cannot start before this block lets it, so it sees what is fenced by then.
 static void fence_for_gpu(Warp *warp, const Instruction *in, u32 lanes)
 {
@@ -406,7 +226,6 @@ LANEWISE(create_policy, u64, u32, u32, u32, 0)
 #define EVICTION                                                                           \
     "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate|" \
     "L2::evict_normal|L2::evict_first|L2::evict_last|L2::cache_hint"
-#define PREFETCH "L2::64B|L2::128B|L2::256B"
 #define TYPES ".b8|u8|s8|b16|u16|s16|b32|u32|s32|f32|b64|u64|s64|f64"
 #define LD \
     "ld" SPACES SCOPES ".?weak|volatile|relaxed|acquire.*nc|ca|cg|cs|lu|cv|" EVICTION "|" PREFETCH
@@ -435,12 +254,7 @@ const Opcode memory_opcodes[] = {
     ATOM_AND_RED("xor.b32|b64", atom_xor),
     {"atom" ATOMIC "exch.b32|b64", "das", atom_exch, NEEDS_SET},
     {"atom" ATOMIC "cas.b32|b64", "dass", atom_cas, NEEDS_SET},
-    {"cp.async.ca|cg.shared|shared::cta.global.*L2::cache_hint|" PREFETCH, "aawz?W?", cp_async,
-     NEEDS_SET | TRACKS_UNSET},
-    {"cp.async.commit_group", "", cp_async_commit},
-    {"cp.async.wait_group", "w", cp_async_wait_group},
-    {"cp.async.wait_all", "", cp_async_wait_all},
-    {"cp.async.bulk.prefetch.L2.global.?L2::cache_hint", "awW?", prefetch_bulk, NEEDS_SET, 90},
+    // Hints and fences: memory here has no cache, and one order.
     {"prefetch.?global.L1|L2|L2::evict_last|L2::evict_normal", "a", nothing, NEEDS_SET},
     {"createpolicy.fractional.*" EVICTION "|L2::evict_unchanged.b64", "dw?", create_policy},
     {"fence.?sc|acq_rel|release.gpu|sys", "", fence_for_gpu},

@@ -47,7 +47,6 @@ static Line read_nvfp4(Warp *warp, const Instruction *in, u32 group, Operand low
     Operand scales = in->sources[scale_source];
     selector(warp, in, scale_source + BYTE_ID, 0);
     static const f32 e2m1[16] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6, 0, -0.5f, -1, -1.5f, -2, -3, -4, -6};
-    static const Type e4m3 = {"e4m3", KIND_FLOAT, 8, 4, 3};
     u32 scale_lane = 4 * group + scale_thread;
     u32 scale_bytes = words(warp, scales)[scale_lane];
     Line line = {.is_set = is_set_in(warp, scales, scale_lane)};
@@ -60,7 +59,7 @@ static Line read_nvfp4(Warp *warp, const Instruction *in, u32 group, Operand low
     for (u32 first = 0; first < K; first += 8) {
         Operand codes = first < K / 2 ? low : high;
         u32 lane = 4 * group + first / 8 % 4;
-        f32 scale = (f32)float_decode(scale_bytes >> 8 * (first / CHUNK), &e4m3);
+        f32 scale = widen_e4m3(scale_bytes >> 8 * (first / CHUNK));
         line.is_set &= is_set_in(warp, codes, lane);
         for (u32 i = 0; i < 8; i++)
             line.values[first + i] = e2m1[words(warp, codes)[lane] >> 4 * i & 15] * scale;
@@ -73,7 +72,6 @@ static Line read_nvfp4(Warp *warp, const Instruction *in, u32 group, Operand low
 static Line read_mxfp8(Warp *warp, const Instruction *in, u32 group, Operand low, Operand high,
                        u32 scale_source, u32 scale_thread)
 {
-    static const Type e4m3 = {"e4m3", KIND_FLOAT, 8, 4, 3};
     Operand scales = in->sources[scale_source];
     u32 scale_lane = 4 * group + scale_thread;
     u32 byte = selector(warp, in, scale_source + BYTE_ID, 3) ^ (sim.faulty_mma == 2);
@@ -84,7 +82,7 @@ static Line read_mxfp8(Warp *warp, const Instruction *in, u32 group, Operand low
         Operand codes = k < K / 4 ? low : high;
         u32 lane = 4 * group + k / 4 % 4;
         line.is_set &= is_set_in(warp, codes, lane);
-        line.values[k] = (f32)(float_decode(words(warp, codes)[lane] >> k % 4 * 8, &e4m3) * scale);
+        line.values[k] = (f32)(widen_e4m3(words(warp, codes)[lane] >> k % 4 * 8) * scale);
     }
     return line;
 }

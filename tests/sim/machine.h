@@ -122,6 +122,7 @@ _Noreturn void trap(Warp *warp, const Instruction *in, u32 lane, CuResult error,
                     ...);
 _Noreturn void trap_unset(Warp *warp, const Instruction *in, Operand source, u32 lanes);
 void require_whole_warp(Warp *warp, const Instruction *in, u32 lanes);
+Handler nothing; // For an instruction that has no effect here.
 void note_origin(Warp *warp, const Instruction *in, Operand result, u32 unset_lanes);
 
 INLINE void *values(const Warp *warp, Operand operand)

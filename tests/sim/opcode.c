@@ -176,9 +176,9 @@ static bool fits_shape(const Opcode *opcode, const u32 shape[2])
 static const Opcode *search(Text name, const u32 shape[2], Modifiers *modifiers)
 {
     static const Opcode *const tables[] = {
-        integer_opcodes,       float_opcodes,   compare_opcodes,    move_opcodes,
-        convert_opcodes,       memory_opcodes,  collective_opcodes, matrix_opcodes,
-        scaled_matrix_opcodes, control_opcodes,
+        integer_opcodes, float_opcodes,         compare_opcodes, move_opcodes,
+        convert_opcodes, memory_opcodes,        copy_opcodes,    collective_opcodes,
+        matrix_opcodes,  scaled_matrix_opcodes, control_opcodes,
     };
     const Type *word = type_named((Text){"b32", 3});
     *modifiers = (Modifiers){.type = word, .last_type = word, .vector = 1};

@@ -153,7 +153,7 @@ typedef struct {
 
 // Each table ends with an empty row.
 extern const Opcode integer_opcodes[], float_opcodes[], compare_opcodes[], move_opcodes[],
-    convert_opcodes[], memory_opcodes[], collective_opcodes[], matrix_opcodes[],
+    convert_opcodes[], memory_opcodes[], copy_opcodes[], collective_opcodes[], matrix_opcodes[],
     scaled_matrix_opcodes[], control_opcodes[];
 
 // `shape` tells forms of one opcode apart: how many elements the first two operands have.
