@@ -27,3 +27,9 @@ static inline f64 random_unit(Random *random)
 {
     return (f64)(random_next(random) >> 11) * 0x1p-53;
 }
+
+// Uniform in [low, high).
+static inline f32 random_between(Random *random, f32 low, f32 high)
+{
+    return low + (high - low) * (f32)(random_next(random) >> 40) * 0x1p-24f;
+}

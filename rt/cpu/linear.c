@@ -1,14 +1,6 @@
 // The dense ops that keep no state.
 #include "rt/cpu/ops.h"
 
-static u32 total_rows(const LinearOp *op)
-{
-    u32 rows = 0;
-    for (u32 part = 0; part < op->part_count; part++)
-        rows += op->parts[part].rows;
-    return rows;
-}
-
 typedef struct {
     const Output *out;
     Rows results;
@@ -48,7 +40,7 @@ static Rows input_for(Job *job, const Weight *weight, Rows x)
 Needs cpu_linear_needs(const LinearOp *op, u64 tokens)
 {
     u64 cols = op->parts[0].cols;
-    u64 rows = op->out.kind == OUTPUT_STORE ? 0 : total_rows(op);
+    u64 rows = op->out.kind == OUTPUT_STORE ? 0 : linear_rows(op);
     u64 inputs = 1;
     for (u32 part = 0; part < op->part_count; part++)
         inputs += op->parts[part].has_narrow_input;
@@ -60,7 +52,7 @@ void cpu_linear(const LinearOp *op, Job job)
     u32 tokens = job.span.count;
     Rows x = job_input(&job, &op->in, op->parts[0].cols);
     bool is_direct = op->out.kind == OUTPUT_STORE;
-    Rows results = is_direct ? op->out.y : job_rows(&job, tokens, total_rows(op));
+    Rows results = is_direct ? op->out.y : job_rows(&job, tokens, linear_rows(op));
 
     Product products[LINEAR_MAX_PARTS];
     Rows y = results;

@@ -12,12 +12,6 @@ static inline u64 packed_input_bytes(u32 cols)
     return ceil_div(cols, PACKED_BLOCK_COLS) * PACKED_BLOCK_BYTES;
 }
 
-// Where some rows of a matrix start.
-typedef struct {
-    const u8 *codes;
-    const u8 *scales;
-} RowBytes;
-
 // The keys or the values that a head attends to. Kernels take those in bf16.
 typedef struct {
     const u8 *first; // That of token 0.

@@ -6,14 +6,13 @@
 static f32 dot_row(const Weight *weight, u64 row, const f32 *x)
 {
     u32 format = weight->format;
+    RowBytes start = weight_row(weight, row);
     f32 sum = 0;
     for (u32 col = 0; col < weight->cols; col += PIECE_COLS) {
         Weight piece = *weight;
         piece.cols = MIN(PIECE_COLS, weight->cols - col);
-        piece.codes +=
-            row * weight_row_code_bytes(format, weight->cols) + weight_row_code_bytes(format, col);
-        piece.scales += row * weight_row_scale_bytes(format, weight->cols) +
-                        weight_row_scale_bytes(format, col);
+        piece.codes = start.codes + weight_row_code_bytes(format, col);
+        piece.scales = start.scales + weight_row_scale_bytes(format, col);
         f32 decoded[PIECE_COLS];
         weight_decode_row(&piece, 0, decoded);
         sum += reference_dot(decoded, x + col, piece.cols);

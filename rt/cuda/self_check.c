@@ -89,7 +89,7 @@ static void fill_product(Product *product, u32 format)
     for (u32 token = 0; token < TOKENS; token++) {
         for (u32 col = 0; col < PRODUCT_COLS; col++) {
             f32 size = (f32)(1 + (token + col / MXFP8_GROUP) % 5); // Neighbouring scales differ.
-            product->x[token][col] = size * ((f32)(random_next(&random) >> 40) * 0x1p-23f - 1);
+            product->x[token][col] = size * random_between(&random, -1, 1);
         }
     }
 }

@@ -78,6 +78,14 @@ typedef struct {
     Output out;
 } LinearOp;
 
+static inline u32 linear_rows(const LinearOp *op)
+{
+    u32 rows = 0;
+    for (u32 part = 0; part < op->part_count; part++)
+        rows += op->parts[part].rows;
+    return rows;
+}
+
 // Routes each token, and sums its experts in router order, then the shared expert.
 // `out` may be the rows that `in` reads.
 typedef struct {

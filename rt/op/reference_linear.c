@@ -93,9 +93,7 @@ void reference_linear(const LinearOp *op, TokenPlace token, Arena scratch)
 {
     u32 cols = op->parts[0].cols;
     f32 *x = NEW(&scratch, f32, cols);
-    u32 rows = 0;
-    for (u32 part = 0; part < op->part_count; part++)
-        rows += op->parts[part].rows;
+    u32 rows = linear_rows(op);
     f32 *result = NEW(&scratch, f32, rows);
     f32 *next = result;
     for (u32 part = 0; part < op->part_count; part++) {

@@ -93,7 +93,6 @@ Rows rig_residual(Rig *rig, u32 width); // Fresh values before each run, and che
 void rig_check_values(Rig *rig, const char *name, const f32 *at, u64 count);
 // For rings and caches: values that both sides have left poisoned are skipped.
 void rig_check_ring(Rig *rig, const char *name, Ring ring, u32 width);
-void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count);
 // Likewise for `records` of rt/op/kv_cache.h, by the values that they stand for.
 void rig_check_records(Rig *rig, const char *name, const void *at, u32 format, u32 dim,
                        u64 records);

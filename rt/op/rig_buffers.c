@@ -55,12 +55,6 @@ void rig_check_ring(Rig *rig, const char *name, Ring ring, u32 width)
                              .bytes = sizeof(f32) * ring.rows * width});
 }
 
-void rig_check_bf16_values(Rig *rig, const char *name, const bf16 *at, u64 count)
-{
-    add_buffer(rig, (Buffer){name, BUFFER_BF16_VALUES, .is_checked = true, .at = (void *)at,
-                             .bytes = count * sizeof(bf16)});
-}
-
 void rig_check_records(Rig *rig, const char *name, const void *at, u32 format, u32 dim, u64 records)
 {
     add_buffer(rig, (Buffer){name, BUFFER_RECORDS, .is_checked = true, .at = (void *)at,
@@ -104,7 +98,7 @@ static void fill_rows(f32 *rows, const Buffer *buffer, Span span, Random *random
 {
     for (u64 row = 0; row < span.count; row++)
         for (u32 i = 0; i < buffer->width; i++)
-            rows[row * buffer->stride + i] = uniform(random, -1, 1);
+            rows[row * buffer->stride + i] = random_between(random, -1, 1);
 }
 
 // A token's angles are the same in every run. Rows from before the sequence stay poisoned.
@@ -115,7 +109,7 @@ static void fill_rotary(f32 *rows, u64 pairs, Span span)
             continue;
         Random random = {span.first + row};
         for (u64 j = 0; j < pairs; j++) {
-            f32 angle = uniform(&random, -3.14f, 3.14f);
+            f32 angle = random_between(&random, -3.14f, 3.14f);
             rows[row * 2 * pairs + j] = cosf(angle);
             rows[row * 2 * pairs + pairs + j] = sinf(angle);
         }
@@ -136,8 +130,8 @@ static void fill_selection(u32 *rows, const Buffer *buffer, Span span, Random *r
 
 void rig_refill(Rig *rig, const Buffer *buffer, Span span)
 {
-    if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_BF16_VALUES ||
-        buffer->kind == BUFFER_RING || buffer->kind == BUFFER_RECORDS)
+    if (buffer->kind == BUFFER_VALUES || buffer->kind == BUFFER_RING ||
+        buffer->kind == BUFFER_RECORDS)
         return;
     rig_poison(rig, buffer->at, buffer->bytes);
     if (!buffer->is_filled)

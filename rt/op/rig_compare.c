@@ -3,7 +3,6 @@
 #include "rt/op/rig_state.h"
 
 #define SAMPLED_TOKENS 3
-#define POISONED_BF16 0xFFFF
 
 u32 rig_compared_rows(const Rig *rig, Span span)
 {
@@ -53,51 +52,33 @@ static bool vectors_agree(const f32 *got, const f32 *expected, u64 count, f32 to
                 sqrt(error / size), tolerance, worst, count, got[worst], expected[worst]);
 }
 
-static bool rings_agree(const f32 *got, const f32 *expected, u64 count, f32 tolerance,
-                        Arena scratch, Error *err)
+// Of a ring or a cache: writes the values of one item, which is a value or a record.
+static void widen(f32 *out, const u8 *item, const Buffer *buffer)
 {
-    f32 *set_got = NEW(&scratch, f32, count);
-    f32 *set_expected = NEW(&scratch, f32, count);
-    for (u64 i = 0; i < count; i++) {
-        if (is_poisoned(&got[i], sizeof(f32)) && is_poisoned(&expected[i], sizeof(f32)))
-            continue;
-        set_got[i] = got[i];
-        set_expected[i] = expected[i];
+    if (buffer->kind == BUFFER_RING) {
+        memcpy(out, item, sizeof *out);
+        return;
     }
-    return vectors_agree(set_got, set_expected, count, tolerance, err);
+    Weight row = kv_as_weight(item, buffer->kv_format, buffer->width);
+    weight_decode_row(&row, 0, out);
 }
 
-static bool caches_agree(const bf16 *got, const bf16 *expected, u64 count, f32 tolerance,
-                         Arena scratch, Error *err)
+static bool written_items_agree(const u8 *got, const u8 *expected, const Buffer *buffer,
+                                f32 tolerance, Arena scratch, Error *err)
 {
-    f32 *wide_got = NEW(&scratch, f32, count);
-    f32 *wide_expected = NEW(&scratch, f32, count);
-    for (u64 i = 0; i < count; i++) {
-        if (got[i] == POISONED_BF16 && expected[i] == POISONED_BF16)
+    bool is_ring = buffer->kind == BUFFER_RING;
+    u64 item_bytes = is_ring ? sizeof(f32) : kv_record_bytes(buffer->kv_format, buffer->width);
+    u64 cols = is_ring ? 1 : KV_COLS(buffer->width);
+    u64 items = buffer->bytes / item_bytes;
+    f32 *wide_got = NEW(&scratch, f32, items * cols);
+    f32 *wide_expected = NEW(&scratch, f32, items * cols);
+    for (u64 i = 0; i < items; i++, got += item_bytes, expected += item_bytes) {
+        if (is_poisoned(got, item_bytes) && is_poisoned(expected, item_bytes))
             continue;
-        wide_got[i] = bf16_to_f32(got[i]);
-        wide_expected[i] = bf16_to_f32(expected[i]);
+        widen(wide_got + i * cols, got, buffer);
+        widen(wide_expected + i * cols, expected, buffer);
     }
-    return vectors_agree(wide_got, wide_expected, count, tolerance, err);
-}
-
-static bool records_agree(const u8 *got, const u8 *expected, const Buffer *buffer, f32 tolerance,
-                          Arena scratch, Error *err)
-{
-    u64 record_bytes = kv_record_bytes(buffer->kv_format, buffer->width);
-    u64 cols = KV_COLS(buffer->width);
-    u64 records = buffer->bytes / record_bytes;
-    f32 *wide_got = NEW(&scratch, f32, records * cols);
-    f32 *wide_expected = NEW(&scratch, f32, records * cols);
-    for (u64 i = 0; i < records; i++, got += record_bytes, expected += record_bytes) {
-        if (is_poisoned(got, record_bytes) && is_poisoned(expected, record_bytes))
-            continue;
-        Weight row = kv_as_weight(got, buffer->kv_format, buffer->width);
-        weight_decode_row(&row, 0, wide_got + i * cols);
-        row = kv_as_weight(expected, buffer->kv_format, buffer->width);
-        weight_decode_row(&row, 0, wide_expected + i * cols);
-    }
-    return vectors_agree(wide_got, wide_expected, records * cols, tolerance, err);
+    return vectors_agree(wide_got, wide_expected, items * cols, tolerance, err);
 }
 
 static bool selections_agree(const u32 *got, const u32 *expected, const Buffer *buffer, Span span,
@@ -141,11 +122,8 @@ bool rig_buffers_agree(Rig *rig, Rig *reference, u32 index, Span span, Error *er
     f32 tolerance = rig->test->tolerance;
     switch (buffer->kind) {
     case BUFFER_RING:
-        return rings_agree(got, expected, buffer->bytes / sizeof(f32), tolerance, scratch, err);
-    case BUFFER_BF16_VALUES:
-        return caches_agree(got, expected, buffer->bytes / sizeof(bf16), tolerance, scratch, err);
     case BUFFER_RECORDS:
-        return records_agree(got, expected, buffer, tolerance, scratch, err);
+        return written_items_agree(got, expected, buffer, tolerance, scratch, err);
     case BUFFER_SELECTION:
         return selections_agree(got, expected, buffer, span, err);
     default:

@@ -74,7 +74,7 @@ f32 *rig_values(Rig *rig, u64 count, f32 low, f32 high)
     Arena scratch = rig->arena;
     f32 *values = NEW(&scratch, f32, count);
     for (u64 i = 0; i < count; i++)
-        values[i] = uniform(&rig->random, low, high);
+        values[i] = random_between(&rig->random, low, high);
     return rig_copy(rig, values, count * sizeof(f32));
 }
 
@@ -83,7 +83,7 @@ bf16 *rig_bf16_values(Rig *rig, u64 count, f32 low, f32 high)
     Arena scratch = rig->arena;
     bf16 *values = NEW(&scratch, bf16, count);
     for (u64 i = 0; i < count; i++)
-        values[i] = bf16_from_f32(uniform(&rig->random, low, high));
+        values[i] = bf16_from_f32(random_between(&rig->random, low, high));
     return rig_copy(rig, values, count * sizeof(bf16));
 }
 

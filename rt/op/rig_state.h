@@ -15,7 +15,6 @@ typedef enum {
     BUFFER_SELECTION,
     BUFFER_VALUES,
     BUFFER_RING,
-    BUFFER_BF16_VALUES,
     BUFFER_RECORDS,
 } BufferKind;
 
@@ -49,11 +48,6 @@ struct Rig {
     Buffer buffers[MAX_BUFFERS];
     u32 buffer_count;
 };
-
-static inline f32 uniform(Random *random, f32 low, f32 high)
-{
-    return low + (high - low) * (f32)(random_next(random) >> 40) * 0x1p-24f;
-}
 
 static inline void *poisoned_host(Arena *arena, u64 bytes)
 {

@@ -93,7 +93,7 @@ static Selection add_indexer(Rig *rig, const IndexerShape *shape)
                         ? rig_bf16_values(rig, key_count, shape->has_equal_keys ? 1 : -1, 1)
                         : rig_poisoned(rig, key_count * sizeof(bf16));
     op.out = rig_output_selection(rig, shape->budget, shape->block_tokens);
-    rig_check_bf16_values(rig, "block keys", op.block_keys, key_count);
+    rig_check_records(rig, "block keys", op.block_keys, FORMAT_BF16, dim, key_count / dim);
     for (u32 i = 0; i < rig_copies(rig); i++) {
         IndexerOp copy = op;
         copy.block_keys = rig_clone(rig, op.block_keys, key_count * sizeof(bf16));
@@ -122,7 +122,7 @@ static u8 *make_checked_cache(Rig *rig, const char *name, const AttentionOp *op,
     f32 *head = NEW(&scratch, f32, op->head_dim);
     for (u64 record = 0; record < (u64)past_tokens * op->kv_heads; record++) {
         for (u32 i = 0; i < op->head_dim; i++) {
-            head[i] = uniform(&random, -2, 2);
+            head[i] = random_between(&random, -2, 2);
             if (op->kv_format != FORMAT_BF16) // So that neighbours' gains and scales differ.
                 head[i] /= (f32)((1 + record % 5) * (1 + (i / NVFP4_GROUP + record) % 3));
         }

@@ -16,10 +16,10 @@ static void fill_scales(Random *random, u32 format, u8 *scales, u64 bytes)
 {
     if (format == FORMAT_BLOCK_FP8) {
         for (u64 i = 0; i < bytes; i += sizeof(f32))
-            memcpy(&scales[i], &(f32){uniform(random, 1e-4f, 9e-4f)}, sizeof(f32));
+            memcpy(&scales[i], &(f32){random_between(random, 1e-4f, 9e-4f)}, sizeof(f32));
     } else if (format == FORMAT_BF16_SUM) { // As large as the codes, so that a fault in them shows.
         for (u64 i = 0; i < bytes; i += sizeof(bf16))
-            memcpy(&scales[i], &(bf16){bf16_from_f32(uniform(random, -1, 1))}, sizeof(bf16));
+            memcpy(&scales[i], &(bf16){bf16_from_f32(random_between(random, -1, 1))}, sizeof(bf16));
     } else {
         for (u64 i = 0; i < bytes; i++) {
             u64 bits = random_next(random);
@@ -38,7 +38,7 @@ static Weight random_weight(Arena *arena, Random *random, u32 format, u32 rows, 
     u8 *scales = NEW(arena, u8, scale_bytes + 2) + 1;
     for (u64 i = 0; i < code_bytes; i++) {
         if (CODE_FORMAT(format) == FORMAT_BF16) {
-            bf16 code = bf16_from_f32(uniform(random, -1, 1));
+            bf16 code = bf16_from_f32(random_between(random, -1, 1));
             memcpy(&codes[i++], &code, sizeof code);
         } else {
             codes[i] = format == FORMAT_NVFP4 ? (u8)random_next(random) : random_e4m3(random);
@@ -57,7 +57,7 @@ static Weight random_weight(Arena *arena, Random *random, u32 format, u32 rows, 
         squares += reference_dot(decoded, decoded, cols);
     }
     if (squares > 0)
-        weight.gain = uniform(random, 0.8f, 1.25f) / sqrtf(squares / (f32)sampled);
+        weight.gain = random_between(random, 0.8f, 1.25f) / sqrtf(squares / (f32)sampled);
     return weight;
 }
 
@@ -124,12 +124,12 @@ const ExpertLayer *rig_alike_experts(Rig *rig, u32 format, u32 count, u32 hidden
     for (u32 i = 0; i < MIN(count, ALIKE_EXPERTS); i++) {
         experts[i] = random_expert(rig, format, hidden, width);
         // As if calibrated for inputs up to 3 or more.
-        experts[i].up_input_scale = uniform(&rig->random, 0.0012f, 0.002f);
-        experts[i].down_input_scale = uniform(&rig->random, 0.0012f, 0.002f);
+        experts[i].up_input_scale = random_between(&rig->random, 0.0012f, 0.002f);
+        experts[i].down_input_scale = random_between(&rig->random, 0.0012f, 0.002f);
     }
     for (u32 i = ALIKE_EXPERTS; i < count; i++) {
         experts[i] = experts[i % ALIKE_EXPERTS];
-        experts[i].down.gain *= uniform(&rig->random, 0.5f, 1.5f);
+        experts[i].down.gain *= random_between(&rig->random, 0.5f, 1.5f);
     }
     return add_layer(rig, experts, count);
 }

@@ -72,12 +72,17 @@ static f32 decode_one(u32 format, const u8 *codes, const u8 *scales, u64 col)
     }
 }
 
+RowBytes weight_row(const Weight *weight, u64 row)
+{
+    return (RowBytes){weight->codes + row * weight_row_code_bytes(weight->format, weight->cols),
+                      weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols)};
+}
+
 void weight_decode_row(const Weight *weight, u64 row, f32 *out)
 {
-    const u8 *codes = weight->codes + row * weight_row_code_bytes(weight->format, weight->cols);
-    const u8 *scales = weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols);
+    RowBytes at = weight_row(weight, row);
     for (u32 col = 0; col < weight->cols; col++)
-        out[col] = decode_one(weight->format, codes, scales, col) * weight->gain;
+        out[col] = decode_one(weight->format, at.codes, at.scales, col) * weight->gain;
 }
 
 u64 expert_slot_bytes(const Expert *expert)

@@ -15,7 +15,7 @@ typedef struct {
     const u8 *scales; // NULL where the format has none.
     // A LinearOp rounds its input to this format first, with each token's own input scale.
     bool has_narrow_input;
-    bool is_meant_for_narrow_input; // So its checkpoint's config says.
+    bool is_calibrated; // For narrow input, as its checkpoint says.
 } Weight;
 
 const char *weight_format_name(u32 format);
@@ -31,6 +31,13 @@ static inline bool weight_shares_input(const Weight *a, const Weight *b)
     return a->format == b->format && a->has_narrow_input == b->has_narrow_input;
 }
 
+// Where a row of a matrix starts.
+typedef struct {
+    const u8 *codes;
+    const u8 *scales;
+} RowBytes;
+
+RowBytes weight_row(const Weight *weight, u64 row);
 // Writes `cols` values. The weight must be in host memory.
 void weight_decode_row(const Weight *weight, u64 row, f32 *out);
 
