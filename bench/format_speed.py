@@ -11,7 +11,7 @@ import statistics
 import time
 from typing import Any
 
-from bench.serving import post, serving
+from bench.serving import parse_with_flags, post, serving
 
 FIELDS = {
     "id": {"type": "integer", "minimum": 1, "maximum": 99999},
@@ -52,12 +52,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder")
-    parser.add_argument("flags", nargs="*")
     parser.add_argument("--tokens", type=int, default=400)
     parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
+    options, flags = parse_with_flags(parser)
     speeds: dict[str, list[float]] = {name: [] for name in SCHEMAS}
-    with serving(options.folder, options.flags) as path:
+    with serving(options.folder, flags) as path:
         tokens_per_second(path, None, options.tokens, 0)
         for run in range(options.runs):
             for name, schema in SCHEMAS.items():

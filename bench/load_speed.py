@@ -14,13 +14,12 @@ import os
 import random
 import re
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bench.serving import NIBBLE, post, started
+from bench.serving import NIBBLE, parse_with_flags, post, started
 
 READ_BYTES = 4 << 20
 READ_THREADS = 32
@@ -100,15 +99,13 @@ def inspect(folder: Path, flags: list[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    words = sys.argv[1:]
-    cut = words.index("--") if "--" in words else len(words)
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="read|serve")
     parser.add_argument("--decode", type=int, default=0, metavar="N")
-    options, flags = parser.parse_args(words[:cut]), words[cut + 1 :]
+    options, flags = parse_with_flags(parser)
     parts = options.parts or ["read", "serve"]
     if set(parts) - {"read", "serve"}:
         parser.error("the measurements are read and serve")

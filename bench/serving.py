@@ -1,5 +1,6 @@
 """Starts `nibble serve` for a benchmark, and asks it through its Unix socket."""
 
+import argparse
 import contextlib
 import http.client
 import json
@@ -12,7 +13,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-NIBBLE = os.environ.get("NIBBLE_BINARY", str(Path(__file__).resolve().parents[1] / "build/nibble"))
+ROOT = Path(__file__).resolve().parents[1]
+NIBBLE = os.environ.get("NIBBLE_BINARY", str(ROOT / "build/nibble"))
+
+
+def parse_with_flags(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """The script's own options, and the flags after "--", which are nibble's."""
+    words = sys.argv[1:]
+    cut = words.index("--") if "--" in words else len(words)
+    return parser.parse_args(words[:cut]), words[cut + 1 :]
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from bench.serving import NIBBLE, post, serving
+from bench.serving import NIBBLE, parse_with_flags, post, serving
 
 PLAIN_IDS = 128  # Every tokenizer has these.
 
@@ -115,10 +115,8 @@ def main() -> None:
         "--first-token", type=prompt_sizes, action="append", default=[], metavar="[CACHED+]NEW"
     )
     parser.add_argument("--repeated", type=int, metavar="TOKENS", help="of a cached prompt")
-    words = sys.argv[1:]
-    split = words.index("--") if "--" in words else len(words)
-    options = parser.parse_args(words[:split])
-    flags = [*words[split + 1 :], "--speculative-algorithm", "off"]
+    options, flags = parse_with_flags(parser)
+    flags += ["--speculative-algorithm", "off"]
 
     random.seed(0)
     figures: dict[str, Any] = {}

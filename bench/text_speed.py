@@ -15,14 +15,12 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from bench.serving import post, serving
+from bench.serving import ROOT, parse_with_flags, post, serving
 
-ROOT = Path(__file__).resolve().parents[1]
 RESULT_CHARACTERS = 4000
 READ = {"name": "read", "input_schema": {"type": "object", "properties": {"path": {}}}}
 
@@ -59,9 +57,7 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--tokens", type=int, default=100_000)
     parser.add_argument("--runs", type=int, default=9)
-    words = sys.argv[1:]
-    split = words.index("--") if "--" in words else len(words)
-    options = parser.parse_args(words[:split])
+    options, flags = parse_with_flags(parser)
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     tokenizer = Tokenizer.from_file(f"{options.folder}/tokenizer.json")
@@ -76,7 +72,7 @@ def main() -> None:
         tokens += len(tokenizer.encode_batch_fast(texts[-1:])[0])
         theirs_ms += 1000 * (time.process_time() - start)
 
-    with serving(options.folder, words[split + 1 :]) as path:
+    with serving(options.folder, flags) as path:
         counted, cold_ms = count(path, messages)
         later_ms = []
         for _, turn in zip(range(options.runs), source, strict=False):
