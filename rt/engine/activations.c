@@ -107,7 +107,7 @@ static void choose_dense(Chooser *chooser, Layer *layer)
         Weight *weight = weights[i];
         Candidate candidate = {weight->format,
                                .has_fitting_shape = weight_takes_narrow_input(weight),
-                               .is_calibrated = weight->is_meant_for_narrow_input};
+                               .is_calibrated = weight->is_calibrated};
         weight->has_narrow_input = weight->rows > 0 && choose(chooser, candidate);
     }
 }
@@ -171,4 +171,7 @@ void activations_log(const ActivationsChoice *choice, ActivationsAsked asked)
             log_line("nibble: %s prefills in %s", quant_kinds[kind].name,
                      activations_describe(choice, kind).at);
     }
+    if (choice->of[MOE_NVFP4].narrow + choice->of[LINEAR_NVFP4].narrow > 0)
+        log_line("nibble: W4A4 costs accuracy (9%% to 15%% in perplexity, on a small model); "
+                 "--quant-backend moe=w4a16,linear=w4a16 turns it off");
 }

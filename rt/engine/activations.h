@@ -29,5 +29,5 @@ typedef struct {
 
 // For people, as in "W4A16: ..." with the reason.
 ActivationsText activations_describe(const ActivationsChoice *choice, QuantKind kind);
-// Names each kind that is narrow, or that was asked to be.
+// Names each kind that is narrow, or that was asked to be, and what W4A4 costs.
 void activations_log(const ActivationsChoice *choice, ActivationsAsked asked);

@@ -51,13 +51,19 @@ u32 declare_served_format(Loader *loader, u32 stored, u32 wanted, u32 cols)
     return stored;
 }
 
+// A config may announce W4A4 where only the weights were quantised. Calibrating leaves a scale.
+static bool is_calibrated(const Loader *loader, Str module, u32 format)
+{
+    return quant_config_intends_narrow_input(&loader->config, module, format) &&
+           (format != FORMAT_NVFP4 || !loader->catalog ||
+            input_scale_exists(loader->catalog, module));
+}
+
 static bool add_dense(Loader *loader, Str module, Weight *weight, const StoredMatrix *stored)
 {
     u32 wanted = quantised_dense_format(loader->quantising, module, stored->format);
     u32 format = declare_served_format(loader, stored->format, wanted, weight->cols);
-    weight->is_meant_for_narrow_input =
-        format == stored->format &&
-        quant_config_intends_narrow_input(&loader->config, module, format);
+    weight->is_calibrated = format == stored->format && is_calibrated(loader, module, format);
     return manifest_add_matrices(&loader->manifest, SPACE_BACKEND, &weight, stored, 1, format,
                                  &loader->err);
 }

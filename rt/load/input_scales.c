@@ -20,17 +20,29 @@ typedef struct {
     Part part; // Of its input scale, which it may lack.
 } Projection;
 
+// Sets `part` to where the scale would be.
+static bool has_scale(const Module *module, Part *part)
+{
+    const Tensor *const *parts = module->parts;
+    *part = parts[PART_INPUT_GLOBAL_SCALE] ? PART_INPUT_GLOBAL_SCALE : PART_INPUT_SCALE;
+    // An FP8 matrix that is quantised further at load has a scale that was made for FP8.
+    bool is_nvfp4 = parts[PART_SCALE_2] || parts[PART_GLOBAL_SCALE];
+    return is_nvfp4 && parts[*part];
+}
+
+bool input_scale_exists(const Catalog *catalog, Str matrix)
+{
+    Module module = catalog_module(catalog, matrix);
+    return has_scale(&module, &(Part){0});
+}
+
 static bool find_scale(const Catalog *catalog, const char *module, u32 expert, u32 which,
                        Projection *out)
 {
     static const char *const children[] = {[GATE] = "gate", [UP] = "up", [DOWN] = "down"};
     snprintf(out->name, sizeof out->name, "%s.%u.%s_proj", module, expert, children[which]);
     out->module = catalog_module(catalog, str_from_c(out->name));
-    const Tensor *const *parts = out->module.parts;
-    out->part = parts[PART_INPUT_GLOBAL_SCALE] ? PART_INPUT_GLOBAL_SCALE : PART_INPUT_SCALE;
-    // An FP8 matrix that is quantised further at load has a scale that was made for FP8.
-    bool is_nvfp4 = parts[PART_SCALE_2] || parts[PART_GLOBAL_SCALE];
-    return is_nvfp4 && parts[out->part];
+    return has_scale(&out->module, &out->part);
 }
 
 bool input_scales_exist(const Catalog *catalog, const char *module, u32 count)

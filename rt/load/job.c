@@ -3,11 +3,10 @@
 #include <emmintrin.h>
 
 #define LARGEST_E4M3 0x7E // Above it lie NaN and the negatives.
-#define LARGEST_E8M0 134  // 2^7; see MXFP8_FACTOR.
 
 u8 largest_scale_byte(u32 format)
 {
-    return format == FORMAT_NVFP4 ? LARGEST_E4M3 : LARGEST_E8M0;
+    return format == FORMAT_NVFP4 ? LARGEST_E4M3 : MXFP8_LARGEST_SCALE;
 }
 
 u8 largest_byte_of(Bytes bytes)

@@ -70,6 +70,7 @@ def test_the_block_scaled_instruction_runs_however_the_model_was_converted(
         folder = pack(checkpoint(MODEL), tmp_path / "packed", *W4A4 * ("flag" in form))
     count, log = serve_a_prompt(folder, *W4A4)
     assert count > 0 and "W4A4: 4 of 4 layers, with the checkpoint's input scales" in log
+    assert "costs accuracy" in log and "--quant-backend moe=w4a16,linear=w4a16 turns it off" in log
 
 
 def test_a_card_that_fails_the_self_check_gets_w4a16_and_a_warning(checkpoint):

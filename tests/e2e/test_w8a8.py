@@ -12,6 +12,7 @@ from tests.oracle.checkpoint import Recipe, write_checkpoint
 from tests.oracle.formats import Format
 from tests.oracle.layout import Storage
 from tests.oracle.recipes import TINY_MODELS
+from tests.oracle.stored import read_tensors, save_variant
 
 COUNTS = ("w8a8_layers", "w8a8_matrices", "w4a4_matrices")
 WIDE = "moe=a16,linear=a16"
@@ -96,6 +97,16 @@ def test_auto_reads_each_dialects_config(config, is_narrow, tmp_path):
     folder = write(tmp_path, Format.FP8)
     edit_json(folder / "config.json", lambda whole: whole.update(quantization_config=config))
     assert counts(folder) == (2 * is_narrow, 8 * is_narrow, 0)
+
+
+def test_dense_w4a4_needs_the_scales_that_calibrating_leaves(tmp_path):
+    source = write(tmp_path / "source", Format.NVFP4)
+    tensors = read_tensors(source)
+    kept = {name: tensors[name] for name in tensors if not name.endswith("q_proj.input_scale")}
+    folder = save_variant(source, tmp_path / "uncalibrated", kept)
+    assert (counts(source), counts(folder)) == ((0, 0, 8), (0, 0, 6))
+    assert counts(folder, "--quant-backend", "linear=w4a4") == (0, 0, 8)
+    assert counts(source, "--quant-backend", "moe=w4a16,linear=w4a16") == (0, 0, 0)
 
 
 def test_matrices_that_are_quantised_at_load_are_narrow_only_if_asked(tmp_path):
