@@ -7,7 +7,7 @@ KernelNames cuda_kernel_names(Backend *backend, const Workload *workload)
     Cuda *cuda = (Cuda *)backend;
     KernelNames names = {0};
     cuda->listing = &names;
-    plans_measure(cuda, workload);
+    plans_rehearse(cuda, workload);
     cuda->listing = NULL;
     return names;
 }
@@ -21,7 +21,7 @@ void cuda_print_kernels(Backend *backend, const Workload *workload)
 {
     Cuda *cuda = (Cuda *)backend;
     cuda->prints_kernels = true;
-    plans_measure(cuda, workload);
+    plans_rehearse(cuda, workload);
 }
 
 bool cuda_kernel_source(Backend *backend, Arena *arena, const char *name, Str *out, Error *err)

@@ -132,23 +132,52 @@ static u64 lower_sizes(Cuda *cuda, Pass pass, u32 plan)
     return scratch_bytes;
 }
 
-// Returns the scratch memory that the plans which borrow none share.
-static u64 lower_all_sizes(Cuda *cuda, Pass pass)
+static void lower_all_sizes(Cuda *cuda, Pass pass)
 {
-    u64 scratch_bytes = 0;
-    for (u32 plan = 0; plan < cuda->workload.plan_count; plan++) {
-        u64 bytes = lower_sizes(cuda, pass, plan);
-        if (cuda->workload.plans[plan].borrowed_bytes == 0 && !cuda->workload.plans[plan].scratch)
-            scratch_bytes = MAX(scratch_bytes, bytes);
+    for (u32 plan = 0; plan < cuda->workload.plan_count; plan++)
+        lower_sizes(cuda, pass, plan);
+}
+
+// With the CPU's help and without, whatever the workload says: a strategy is chosen only once the
+// memory is planned, and no graph uses the CPU while the cache holds every expert.
+static u64 plan_scratch_bytes(Cuda *cuda, u32 plan)
+{
+    MissPolicy *misses = &cuda->workload.misses;
+    bool uses_cpu = misses->uses_cpu;
+    misses->uses_cpu = false;
+    u64 bytes = lower_sizes(cuda, PASS_MEASURE, plan);
+    misses->uses_cpu = true;
+    if (plan_is_latency_bound(&cuda->workload.plans[plan]) && hybrid_is_used(cuda)) {
+        u64 hybrid_bytes = lower_sizes(cuda, PASS_MEASURE, plan);
+        bytes = MAX(bytes, hybrid_bytes);
     }
-    return scratch_bytes;
+    misses->uses_cpu = uses_cpu;
+    return bytes;
+}
+
+// For the plans that neither borrow their scratch memory nor bring it.
+static u64 shared_scratch_bytes(Cuda *cuda)
+{
+    u64 most = 0;
+    for (u32 plan = 0; plan < cuda->workload.plan_count; plan++) {
+        u64 bytes = plan_scratch_bytes(cuda, plan);
+        if (cuda->workload.plans[plan].borrowed_bytes == 0 && !cuda->workload.plans[plan].scratch)
+            most = MAX(most, bytes);
+    }
+    return most;
 }
 
 u64 plans_measure(Cuda *cuda, const Workload *workload)
 {
     cuda->workload = *workload;
-    return lower_all_sizes(cuda, PASS_MEASURE) + expert_store_extra_bytes(workload) +
+    return shared_scratch_bytes(cuda) + expert_store_extra_bytes(workload) +
            hybrid_extra_bytes(workload);
+}
+
+void plans_rehearse(Cuda *cuda, const Workload *workload)
+{
+    cuda->workload = *workload;
+    lower_all_sizes(cuda, PASS_MEASURE);
 }
 
 void plans_compile(Cuda *cuda)
@@ -222,8 +251,7 @@ static Loan measure_loan(Cuda *cuda, u32 index)
     const Plan *plan = &cuda->workload.plans[index];
     if (plan->borrowed_bytes == 0)
         return (Loan){0};
-    Loan loan = {plan->borrowed_bytes +
-                 (plan->scratch ? 0 : lower_sizes(cuda, PASS_MEASURE, index))};
+    Loan loan = {plan->borrowed_bytes + (plan->scratch ? 0 : plan_scratch_bytes(cuda, index))};
     for (u32 i = 0; i < plan->count; i++)
         loan.runs_experts |= plan->ops[i].kind == OP_EXPERTS;
     return loan;
@@ -243,14 +271,7 @@ static void prepare_graphs(Cuda *cuda)
 void plans_prepare(Cuda *cuda, const Workload *workload)
 {
     cuda->workload = *workload;
-    u64 scratch_bytes = lower_all_sizes(cuda, PASS_MEASURE);
-    if (workload->misses.uses_cpu) { // Not while the cache holds every expert.
-        cuda->workload.misses.uses_cpu = false;
-        u64 without_cpu_bytes = lower_all_sizes(cuda, PASS_MEASURE);
-        scratch_bytes = MAX(scratch_bytes, without_cpu_bytes);
-        cuda->workload = *workload;
-    }
-    cuda->scratch = cuda_allocate(cuda, scratch_bytes);
+    cuda->scratch = cuda_allocate(cuda, shared_scratch_bytes(cuda));
     cuda->loans = NEW(cuda->arena, Loan, workload->plan_count);
     for (u32 plan = 0; plan < workload->plan_count; plan++)
         cuda->loans[plan] = measure_loan(cuda, plan);

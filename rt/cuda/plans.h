@@ -3,6 +3,8 @@
 #include "rt/cuda/device.h"
 
 u64 plans_measure(Cuda *cuda, const Workload *workload);
+// Meets each launch that the workload would make, for a listing, and makes none.
+void plans_rehearse(Cuda *cuda, const Workload *workload);
 // Those kernels of cuda->workload that are not there yet.
 void plans_compile(Cuda *cuda);
 void plans_prepare(Cuda *cuda, const Workload *workload);
