@@ -26,6 +26,13 @@ bool cuda_check(Cuda *cuda, CuResult result, const char *call)
                     : "check the card with nvidia-smi, or use --device cpu");
 }
 
+void cuda_drop_cpu_advice(Error *err)
+{
+    Str message = str_from_c(err->message), advice = S("; use --device cpu");
+    if (str_ends_with(message, advice))
+        err->message[message.length - advice.length] = 0;
+}
+
 u32 cuda_attribute(Cuda *cuda, int which)
 {
     int value = 0;

@@ -14,6 +14,9 @@ typedef struct {
 // NULL, with the reason in one line, when there is no usable GPU.
 MUST_USE Backend *cuda_open(Arena *arena, CudaOptions options, Error *err);
 
+// Takes "use --device cpu" off a failure, for callers that do so unasked or cannot.
+void cuda_drop_cpu_advice(Error *err);
+
 // The same in two halves. Between them another thread makes the context, which takes the driver a
 // third of a second. The arena and the options' strings must outlast an opening that is abandoned.
 typedef struct CudaOpening CudaOpening;

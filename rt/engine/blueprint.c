@@ -9,6 +9,12 @@
 
 #define MAX_THREADS 1024
 
+// The parts of a checkpoint that text can be served without.
+typedef struct {
+    bool tower;
+    bool mtp;
+} Extras;
+
 static bool check_limit(const char *flag, u32 value, u32 limit, Error *err)
 {
     return value <= limit || fail(err, ERR_USAGE, "%s is %u; use at most %u", flag, value, limit);
@@ -27,6 +33,14 @@ bool blueprint_read_config(Arena scratch, const char *folder, ModelConfig *confi
 static void log_without_images(const Error *cause)
 {
     log_line("nibble: images are left out, as with --text-model-only: %s", cause->message);
+}
+
+static void log_without_mtp(const Error *cause)
+{
+    if (cause->kind == ERR_MEMORY)
+        log_line("nibble: drafting without the MTP layer, for which there is no room");
+    else
+        log_line("nibble: drafting without the MTP layer: %s", cause->message);
 }
 
 // A part that failed to be read may be sound, and to do without it would last until a restart.
@@ -58,15 +72,20 @@ static bool read_vision_config(Arena scratch, const EngineOptions *options, Mode
     return true;
 }
 
+static Extras extras_of(const Model *model)
+{
+    return (Extras){.tower = model->tower != NULL, .mtp = model->mtp != NULL};
+}
+
 // Sets out->model and out->weights, replacing any earlier ones.
 static bool declare(Arena *keep, const EngineOptions *options, const ModelConfig *config,
-                    bool with_tower, Blueprint *out, Error *err)
+                    Extras extras, Blueprint *out, Error *err)
 {
     loader_restart(out->loader, options->quantising);
     Model *model = model_declare(keep, config, out->loader);
-    if (out->wants_mtp)
+    if (extras.mtp)
         model_declare_mtp(keep, model, out->loader);
-    if (with_tower)
+    if (extras.tower)
         model->tower = tower_declare(keep, model, out->loader);
     if (!loader_check(out->loader, &out->weights, err))
         return false;
@@ -78,25 +97,16 @@ static bool declare(Arena *keep, const EngineOptions *options, const ModelConfig
 static bool declare_readable(Arena *keep, const EngineOptions *options, const ModelConfig *config,
                              bool with_tower, Blueprint *out, Error *err)
 {
-    out->wants_mtp = options->drafting >= DRAFTING_AUTO;
-    if (!out->wants_mtp)
-        return declare(keep, options, config, with_tower, out, err);
+    Extras without_mtp = {.tower = with_tower};
+    if (options->drafting < DRAFTING_AUTO)
+        return declare(keep, options, config, without_mtp, out, err);
     Error cause;
-    if (declare(keep, options, config, with_tower, out, &cause))
+    if (declare(keep, options, config, (Extras){.tower = with_tower, .mtp = true}, out, &cause))
         return true;
-    out->wants_mtp = false;
-    if (!may_do_without(&cause, err) || !declare(keep, options, config, with_tower, out, err))
+    if (!may_do_without(&cause, err) || !declare(keep, options, config, without_mtp, out, err))
         return false;
-    log_line("nibble: drafting without the MTP layer: %s", cause.message);
+    log_without_mtp(&cause);
     return true;
-}
-
-static void log_fallback(Str reason)
-{
-    Str taken_advice = S("; use --device cpu");
-    if (str_ends_with(reason, taken_advice))
-        reason.length -= taken_advice.length;
-    log_line("nibble: running on the CPU: %.*s", STR_ARG(reason));
 }
 
 // NULL when no real GPU is wanted.
@@ -123,7 +133,6 @@ static bool plan_with_tower(Arena scratch, MemoryRequest request, Blueprint *out
     ImageNeeds *needs = &out->images;
     if (!image_encoder_measure(scratch, out->model->tower, request.backend, needs, err))
         return false;
-    request.advise = NULL;
     request.weights.host_bytes += needs->host_bytes;
     if (!request.backend->is_host) {
         if (!plan_for_backend(scratch, &request, out, err))
@@ -142,58 +151,69 @@ static bool plan_with_tower(Arena scratch, MemoryRequest request, Blueprint *out
     return plan_for_backend(scratch, &request, out, err);
 }
 
-// With the tower if that fits, and otherwise without.
-static bool plan_images(Arena *keep, Arena scratch, MemoryRequest *request, Blueprint *out,
-                        Error *err)
+// The MTP layer must not cost `fused` its cache. Unless it is asked for by name, it must not send
+// experts to disk either, or alone keep the cache from holding them all.
+static bool is_crowded_by_mtp(const MemoryRequest *request, const MemoryPlan *plan)
 {
-    const ModelConfig *config = request->model->config;
-    Error cause = {0};
-    for (bool with_tower = config->vision.depth > 0;; with_tower = false) {
-        if (with_tower != (out->model->tower != NULL) &&
-            !declare(keep, request->options, config, with_tower, out, err))
-            return false;
-        request->model = out->model;
-        request->weights = out->weights;
-        if (!with_tower)
-            break;
-        if (plan_with_tower(scratch, *request, out, &cause))
-            return true;
-    }
-    bool fits = plan_for_backend(scratch, request, out, err);
-    if (fits && cause.kind != ERR_NONE)
-        log_without_images(&cause);
+    const Model *model = request->model;
+    bool is_named = request->options->drafting == DRAFTING_MTP;
+    if (plan->expert_frames > 0 && !is_named)
+        return true;
+    if (request->backend->is_host || plan->cache_slots >= model_expert_count(model))
+        return false;
+    u32 trunk_experts = model->trunk_expert_layers * model->config->experts.count;
+    return request->options->moe_strategy == MOE_FUSED ||
+           (!is_named && plan->cache_slots >= trunk_experts);
+}
+
+static bool plan_with(Arena *keep, Arena scratch, MemoryRequest *request, Extras extras,
+                      Blueprint *out, Error *err)
+{
+    Extras declared = extras_of(out->model);
+    if ((extras.tower != declared.tower || extras.mtp != declared.mtp) &&
+        !declare(keep, request->options, out->model->config, extras, out, err))
+        return false;
+    request->model = out->model;
+    request->weights = out->weights;
+    if (!extras.tower && !extras.mtp)
+        return plan_for_backend(scratch, request, out, err);
+
+    MemoryRequest attempt = *request;
+    attempt.advise = NULL; // Its refusal is not the last word.
+    bool fits = extras.tower ? plan_with_tower(scratch, attempt, out, err)
+                             : plan_for_backend(scratch, &attempt, out, err);
+    if (fits && extras.mtp && is_crowded_by_mtp(request, &out->plan))
+        return fail(err, ERR_MEMORY, "the MTP layer would displace experts");
     return fits;
 }
 
-// It must not cost the tower, or `fused` its cache. Unless it is asked for by name, it must not
-// send experts to disk either, or alone keep the cache from holding them all.
-static bool has_room_for_mtp(Arena scratch, MemoryRequest request, Blueprint *out)
+// With the MTP layer if it can run beside what else `extras` has, and otherwise without.
+static bool plan_drafts(Arena *keep, Arena scratch, MemoryRequest *request, Extras extras,
+                        Blueprint *out, Error *err)
 {
-    request.advise = NULL;
-    Error ignored;
-    bool fits = out->model->tower ? plan_with_tower(scratch, request, out, &ignored)
-                                  : plan_for_backend(scratch, &request, out, &ignored);
-    bool is_named = request.options->drafting == DRAFTING_MTP;
-    if (!fits || (out->plan.expert_frames > 0 && !is_named))
+    Error cause = {0};
+    if (extras.mtp && plan_with(keep, scratch, request, extras, out, &cause))
+        return true;
+    if (!may_do_without(&cause, err) ||
+        !plan_with(keep, scratch, request, (Extras){.tower = extras.tower}, out, err))
         return false;
-    u32 layer_experts = out->model->config->experts.count;
-    return request.backend->is_host || out->plan.cache_slots >= model_expert_count(out->model) ||
-           ((is_named || out->plan.cache_slots < out->model->trunk_expert_layers * layer_experts) &&
-            request.options->moe_strategy != MOE_FUSED);
+    if (extras.mtp)
+        log_without_mtp(&cause);
+    return true;
 }
 
-static bool plan_model(Arena *keep, Arena scratch, MemoryRequest *request, Blueprint *out,
-                       Error *err)
+// With the tower if it can run, even at the cost of the MTP layer, and otherwise without.
+static bool plan_model(Arena *keep, Arena scratch, MemoryRequest *request, Extras extras,
+                       Blueprint *out, Error *err)
 {
-    if (!out->model->mtp)
-        return plan_images(keep, scratch, request, out, err);
-    if (has_room_for_mtp(scratch, *request, out))
+    Error cause = {0};
+    if (extras.tower && plan_drafts(keep, scratch, request, extras, out, &cause))
         return true;
-    out->wants_mtp = false;
-    if (!declare(keep, request->options, out->model->config, out->model->tower, out, err) ||
-        !plan_images(keep, scratch, request, out, err))
+    if (!may_do_without(&cause, err) ||
+        !plan_drafts(keep, scratch, request, (Extras){.mtp = extras.mtp}, out, err))
         return false;
-    log_line("nibble: drafting without the MTP layer, for which there is no room");
+    if (extras.tower)
+        log_without_images(&cause);
     return true;
 }
 
@@ -202,22 +222,24 @@ static bool choose_device(Arena *keep, Arena scratch, CudaOpening *gpu, MemoryRe
                           Blueprint *out, Error *err)
 {
     const EngineOptions *options = request->options;
+    Extras readable = extras_of(out->model);
     if (options->device != DEVICE_CPU) {
         u64 start_ns = os_monotonic_ns();
         request->backend =
             gpu ? cuda_finish_opening(gpu, err) : cuda_describe(keep, options->ptx_target);
         out->device_wait_ns = os_monotonic_ns() - start_ns;
-        if (request->backend && plan_model(keep, scratch, request, out, err))
+        if (request->backend && plan_model(keep, scratch, request, readable, out, err))
             return true;
         // Flags can mend these two, and the GPU is then far the better choice.
         bool is_mendable = err->kind == ERR_USAGE || (request->backend && err->kind == ERR_MEMORY);
         if (options->device == DEVICE_CUDA || is_mendable)
             return false;
-        log_fallback(str_from_c(err->message));
+        cuda_drop_cpu_advice(err);
+        log_line("nibble: running on the CPU: %s", err->message);
         *err = (Error){0};
     }
     request->backend = cpu_open(keep, out->workers, vector_best());
-    return plan_model(keep, scratch, request, out, err);
+    return plan_model(keep, scratch, request, readable, out, err);
 }
 
 static u64 available_ram_bytes(const EngineOptions *options)

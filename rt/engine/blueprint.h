@@ -17,7 +17,6 @@ typedef struct {
     ActivationsChoice activations;
     ImageNeeds images; // If the model has its tower.
     bool drafts;
-    bool wants_mtp; // Until the layer proves unreadable or too large.
 } Blueprint;
 
 MUST_USE bool blueprint_read_config(Arena scratch, const char *folder, ModelConfig *config,

@@ -235,6 +235,35 @@ def test_the_layers_experts_join_the_cache_and_never_widen_or_crowd_it(checkpoin
         assert "no room" in log
 
 
+def with_tower(folder, config, head_dim):
+    """For seeded weights."""
+    tower = {"depth": 1, "hidden_size": 4 * head_dim, "num_heads": 4, "intermediate_size": 64}
+    tower |= {
+        "num_position_embeddings": 16,
+        "out_hidden_size": config["text_config"]["hidden_size"],
+    }
+    ids = {"vision_start_token_id": 1, "image_token_id": 2, "vision_end_token_id": 3}
+    (folder / "config.json").write_text(json.dumps(config | ids | {"vision_config": tower}))
+    return folder
+
+
+def test_a_tower_that_the_gpu_cannot_run_does_not_cost_the_layer(tmp_path):
+    config = json.loads((TOY / "config.json").read_text())
+    plan, log = plan_of(with_tower(tmp_path, config, 128), "--seeded")
+    assert plan["drafting"] == "mtp" and not log
+    plan, log = plan_of(with_tower(tmp_path, config, 136), "--seeded")
+    assert plan["drafting"] == "mtp"
+    assert "images are left out" in log and "head's size of 136" in log and "MTP" not in log
+
+
+def test_the_cpu_keeps_all_that_a_refusing_gpu_tried_without(tmp_path):
+    config = json.loads((TOY / "config.json").read_text())
+    config["text_config"]["linear_key_head_dim"] = 24
+    plan, log = plan_of(with_tower(tmp_path, config, 32), "--seeded")
+    assert plan["drafting"] == "mtp"
+    assert "running on the CPU" in log and len(log.splitlines()) == 1
+
+
 def take_matrix(tensors, module):
     """Removes an NVFP4 module, and gives its values."""
     codes, scales, gain = (
