@@ -1,6 +1,7 @@
 // bench/bench.h: what `nibble bench` measures. Sums are over the timed runs.
 #pragma once
 #include "io/output.h"
+#include "rt/base/workers.h"
 #include "rt/cli/options.h"
 #include "rt/engine/engine.h"
 
@@ -50,6 +51,8 @@ void figures_write_json(Text *out, const Figures *figures);
 void figures_write_member(Text *out, const char *key, const char *value);
 void figures_write_rate(Text *out, const char *key, f64 bytes_per_second);
 
+// Reads a buffer of that size, or of a gibibyte at most.
+MUST_USE bool bandwidth_of_ram(Workers *workers, u64 bytes, f64 *bytes_per_second, Error *err);
 MUST_USE bool traffic_measure(Engine *engine, const DecodeFigures *decode, Traffic *out,
                               Error *err);
 MUST_USE bool timeline_write(Arena scratch, const Timeline *timeline, OutputFile file, Error *err);

@@ -116,8 +116,10 @@ static bool print_kernel(Arena scratch, const char *name, CudaOptions card, Erro
     Backend *backend =
         card.target ? cuda_describe(&state, card.target) : cuda_open(&state, card, err);
     Str text;
-    if (!backend)
+    if (!backend) {
+        cuda_drop_cpu_advice(err);
         return fail_within(err, "name a target with --ptx-target, because no GPU gives one");
+    }
     if (!cuda_kernel_source(backend, &scratch, name, &text, err))
         return false;
 
@@ -177,8 +179,10 @@ bool bench_kernels(Arena *keep, Arena scratch, const Arguments *arguments, Error
         return false;
     bench->keep = keep;
     bench->backend = cuda_open(keep, card, err);
-    if (!bench->backend)
-        return false;
+    if (!bench->backend) {
+        cuda_drop_cpu_advice(err);
+        return fail_within(err, "`nibble bench kernels` needs a GPU");
+    }
     bench->stopwatch = stopwatch_open(bench->backend);
     KernelReport *report = &bench->report;
     report->device = bench->backend->name;

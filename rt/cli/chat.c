@@ -271,6 +271,8 @@ bool command_chat(Arena *keep, Arena scratch, const Arguments *arguments, Error 
         own.settings[OPTION_SERVER_SOCKET] = (Setting){.given = true, .text = path.at};
     }
 
+    const Setting *effort = &settings[OPTION_REASONING_EFFORT];
+    bool is_effortless = effort->given && effort->integer == EFFORT_CHOICE_NONE;
     Arena messages_arena = arena_split(keep, TEXT_BYTES);
     Arena images_arena = arena_split(keep, TEXT_BYTES);
     Session session = {
@@ -278,7 +280,7 @@ bool command_chat(Arena *keep, Arena scratch, const Arguments *arguments, Error 
         .editor = line_editor_new(keep),
         .messages = {.arena = &messages_arena},
         .images = {.arena = &images_arena},
-        .thinking = settings[OPTION_NO_THINK].given ? "disabled" : NULL,
+        .thinking = settings[OPTION_NO_THINK].given || is_effortless ? "disabled" : NULL,
     };
     if (settings[OPTION_SYSTEM].given) {
         Str system = str_from_c(settings[OPTION_SYSTEM].text);

@@ -39,6 +39,9 @@ static void write_request(Text *out, const Setting *settings, Str messages, cons
     }
     if (thinking)
         text_format(out, "\"thinking\":{\"type\":\"%s\"},", thinking);
+    const Setting *effort = &settings[OPTION_REASONING_EFFORT];
+    if (effort->integer != EFFORT_CHOICE_NONE && !(thinking && strcmp(thinking, "disabled") == 0))
+        text_format(out, "\"reasoning_effort\":\"%s\",", effort->text);
     text_append(out, S("\"messages\":["));
     text_append(out, messages);
     text_append(out, S("]}"));

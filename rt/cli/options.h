@@ -125,6 +125,8 @@ typedef enum {
     OPTION_COUNT,
 } OptionId;
 
+#define EFFORT_CHOICE_NONE 0 // Among those of --reasoning-effort.
+
 typedef enum {
     VALUE_NONE,
     VALUE_TEXT,

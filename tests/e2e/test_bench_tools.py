@@ -27,6 +27,20 @@ def test_bandwidth_needs_no_model(device):
         assert rates[key] is None if device == "cpu" else rates[key] > 0
 
 
+def test_flags_without_effect_are_named_in_one_line(vision_checkpoint):
+    model = ("--model", vision_checkpoint("qwen3.5-dense"), "--image-max-tokens", 4, "--repeat", 1)
+    for part, flags, idle in [
+        ("bw", ("--vram", "8G", "--depth", 4), "--depth, --vram"),
+        ("image", (*model, "--tokens", 4, "--prompt-tokens", 4), "--tokens, --prompt-tokens"),
+        ("prefill", (*model, "--prompt-tokens", 4, "--depth", 4), "--depth"),
+        ("decode", (*model, *DECODE[1:]), None),
+    ]:
+        result = run_nibble("bench", part, *flags, "--threads", 1, device="cpu")
+        warnings = [line for line in result.stderr.splitlines() if "no use" in line]
+        assert result.returncode == 0, result.stderr
+        assert warnings == [f"nibble: `nibble bench {part}` has no use for {idle}"] * bool(idle)
+
+
 def test_a_token_costs_the_bytes_that_the_config_implies(checkpoint, device):
     model = checkpoint("qwen3.5-moe")
     config = json.loads((model / "config.json").read_text())["text_config"]

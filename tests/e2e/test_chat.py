@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from mock_server import mock_server
-from nibble_server import NIBBLE, TIMEOUT_S, run_nibble, serve
+from nibble_server import NIBBLE, ROOT, TIMEOUT_S, run_nibble, serve
 from scripted_model import HELLO
 
 READY = b"\x1b[?2004h"  # The editor turns on bracketed paste once it reads keys.
@@ -143,6 +143,31 @@ def test_think_on_overrules_a_server_that_does_not_think():
     with mock_server([event(content="Yes")]) as server:
         run_nibble("chat", "--server", server.url, stdin="/think on\nA")
     assert server.bodies[0]["thinking"] == {"type": "enabled"}
+
+
+@pytest.mark.parametrize(
+    ("word", "sent"),
+    [
+        ("high", [(None, "high"), ("disabled", None), ("enabled", "high")]),
+        ("off", [("disabled", None), ("disabled", None), ("enabled", None)]),
+    ],
+)
+def test_the_effort_goes_with_each_turn_that_thinks(word, sent):
+    lines = "A\n/think off\nB\n/think on\nC"
+    with mock_server([event(content="Yes")]) as server:
+        run_nibble("chat", "--server", server.url, "--reasoning-effort", word, stdin=lines)
+    assert sent == [
+        (body.get("thinking", {}).get("type"), body.get("reasoning_effort"))
+        for body in server.bodies
+    ]
+
+
+def test_its_own_model_takes_the_effort():
+    words = ("chat", ROOT / "tests/toy/model", "--threads", 1, "--max-seq-len-override", 256)
+    for effort, thinks in [("none", False), ("low", True)]:
+        flags = ("--temperature", 0, "--reasoning-effort", effort)
+        result = run_nibble(*words, *flags, device="cpu", stdin="What is 12 + 30?\n")
+        assert "42" in result.stdout and ("42" in result.stderr.split("[prompt")[0][-40:]) == thinks
 
 
 def test_an_error_in_the_stream_is_shown_as_text():

@@ -60,3 +60,7 @@ def test_without_a_driver_auto_says_why_and_cuda_names_the_way_out(scripted):
     assert auto.returncode == 0 and "running on the CPU: no NVIDIA driver" in auto.stderr
     assert "--device cpu" not in auto.stderr
     assert cuda.returncode == 1 and cuda.stderr.endswith("; use --device cpu\n")
+    for kind, status, said in [("bw", 0, "measuring RAM alone"), ("kernels", 1, "needs a GPU")]:
+        bench = run_nibble("bench", kind, env={"LD_LIBRARY_PATH": ""})
+        assert bench.returncode == status and f"{said}: no NVIDIA driver" in bench.stderr
+        assert "--device cpu" not in bench.stderr
