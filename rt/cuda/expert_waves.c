@@ -43,11 +43,14 @@ static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 
         return false;
     if (store->arrived_count < store->sent_count)
         admissions_await(cuda);
-    expert_store_begin_layer(store, layer, lowering->tokens);
+    if (layer->index == 0)
+        store->use_value = expert_cache_advance_lazily(store->cache, lowering->tokens);
     for (u32 id = 0; id < layer->count; id++) {
+        u32 number = expert_number(store, layer, id);
         if (store->mailbox[id] > 0)
-            expert_cache_hold(store->cache, expert_number(store, layer, id),
-                              (f32)store->mailbox[id] * store->use_value);
+            expert_cache_hold(store->cache, number, (f32)store->mailbox[id] * store->use_value);
+        else if (!store->ahead_slots)
+            expert_cache_release(store->cache, number);
     }
     if (!store->ahead_slots)
         expert_paging_bring_routed(cuda, layer, store->mailbox);

@@ -76,13 +76,27 @@ static void rescale(ExpertCache *cache, f32 factor)
         cache->slot_scores[slot] *= factor;
 }
 
+static f32 weight_growth(u32 tokens)
+{
+    return (f32)pow(2, (f64)MIN(tokens, HALF_LIFE_TOKENS) / HALF_LIFE_TOKENS);
+}
+
 f32 expert_cache_advance(ExpertCache *cache, u32 tokens)
 {
-    u32 passed = MIN(tokens, HALF_LIFE_TOKENS);
-    cache->use_weight *= (f32)pow(2, (f64)passed / HALF_LIFE_TOKENS);
+    cache->use_weight *= weight_growth(tokens);
     if (cache->use_weight > 0x1p64f)
         rescale(cache, 0x1p-32f);
-    return (f32)passed / (f32)tokens;
+    return (f32)MIN(tokens, HALF_LIFE_TOKENS) / (f32)tokens;
+}
+
+f32 expert_cache_advance_lazily(ExpertCache *cache, u32 tokens)
+{
+    f32 growth = weight_growth(tokens);
+    for (u32 slot = 0; slot < cache->slot_count; slot++) {
+        if (cache->owners[slot] != NO_EXPERT)
+            cache->slot_scores[slot] *= growth;
+    }
+    return expert_cache_advance(cache, tokens);
 }
 
 void expert_cache_hold(ExpertCache *cache, u32 expert, f32 uses)

@@ -74,6 +74,20 @@ Test(expert_cache, admits_a_prompts_expert_only_if_it_is_used_more)
     cr_assert_eq(expert_cache_admit(cache, 2, false), 0);
 }
 
+// Expert 0 stands for a later layer's. A half-life would take its 4 uses down to 2.
+Test(expert_cache, a_prompt_ages_an_expert_only_once_it_has_passed_its_layer)
+{
+    Arena arena = arena_reserve(MIB);
+    ExpertCache *cache = expert_cache_new(&arena, 8, 1);
+    expert_cache_hold(cache, 0, 3);
+    use(cache, &(u32){0}, 1);
+    expert_cache_advance_lazily(cache, 200);
+    expert_cache_hold(cache, 1, 3);
+    cr_assert_eq(expert_cache_admit(cache, 1, false), NO_SLOT);
+    expert_cache_release(cache, 0);
+    cr_assert_eq(expert_cache_admit(cache, 1, false), 0);
+}
+
 Test(expert_cache, a_background_copy_needs_twice_the_victims_uses_and_a_victim_not_in_use)
 {
     Arena arena = arena_reserve(MIB);
