@@ -15,6 +15,7 @@ typedef enum {
 typedef struct Kernel Kernel;
 typedef struct DecodeGraphs DecodeGraphs;
 typedef struct EarlyKernels EarlyKernels;
+typedef struct ExpertSharing ExpertSharing;
 typedef struct ExpertStore ExpertStore;
 typedef struct Hybrid Hybrid;
 typedef struct Stamps Stamps;
@@ -63,6 +64,7 @@ struct Cuda {
     DecodeGraphs *capturing;
     ExpertStore *experts;
     Hybrid *hybrid; // NULL unless the CPU runs missing experts.
+    ExpertSharing *sharing; // NULL unless it does so in a prefill too.
     Stamps *stamps; // On the device. NULL without a timeline.
     u8 *scratch;
     Loan *loans; // [plan]

@@ -244,12 +244,6 @@ u32 *expert_store_mailbox(const Cuda *cuda)
     return store && !store->holds_all ? store->device_mailbox : NULL;
 }
 
-void expert_store_begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens)
-{
-    if (layer->index == 0)
-        store->use_value = expert_cache_advance(store->cache, tokens);
-}
-
 void expert_store_gather(ExpertChoice *out, const ExpertsOp *op, u32 tokens, const u32 *ids,
                          const f32 *weights)
 {
@@ -270,7 +264,8 @@ void expert_store_gather(ExpertChoice *out, const ExpertsOp *op, u32 tokens, con
 
 void expert_store_hold_chosen(ExpertStore *store, const ExpertChoice *choice)
 {
-    expert_store_begin_layer(store, choice->layer, choice->tokens);
+    if (choice->layer->index == 0)
+        store->use_value = expert_cache_advance(store->cache, choice->tokens);
     for (const ExpertUse *use = choice->uses; use < choice->uses + choice->count; use++)
         expert_cache_hold(store->cache, expert_number(store, choice->layer, use->id),
                           store->use_value * (f32)__builtin_popcount(use->takers));

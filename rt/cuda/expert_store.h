@@ -105,8 +105,6 @@ void expert_store_release_chosen(ExpertStore *store, const ExpertChoice *choice)
 
 // Sets layer_addresses to where the cache has a layer's experts.
 void expert_store_list_resident(ExpertStore *store, const ExpertLayer *layer);
-// Ages the cache's counts at the first layer of a run.
-void expert_store_begin_layer(ExpertStore *store, const ExpertLayer *layer, u32 tokens);
 // As expert_cache_admit, but gives the slot's address, or NULL.
 u8 *expert_store_admit(ExpertStore *store, u32 number, bool always);
 void expert_store_set_resident(ExpertStore *store, u32 number, const u8 *slot);

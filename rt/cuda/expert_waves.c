@@ -32,15 +32,26 @@ void expert_waves_begin_ahead(Cuda *cuda)
     send_ahead(cuda, cuda->workload.expert_layers);
 }
 
+static bool has_nothing_to_bring(const Cuda *cuda)
+{
+    return cuda->pass != PASS_RUN || !cuda_ok(cuda) || cuda->experts->holds_all;
+}
+
+bool expert_waves_are_routed(const Cuda *cuda)
+{
+    return !has_nothing_to_bring(cuda) && !cuda->experts->ahead_slots;
+}
+
 // Waits for the counts, and so for all earlier work: any slot that is not held may be overwritten.
-static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
+void expert_waves_begin(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts)
 {
     Cuda *cuda = lowering->cuda;
     ExpertStore *store = cuda->experts;
-    if (!CU(cuda, cuMemcpyDtoHAsync_v2, store->mailbox, token_counts, layer->count * sizeof(u32),
+    if (has_nothing_to_bring(cuda) ||
+        !CU(cuda, cuMemcpyDtoHAsync_v2, store->mailbox, token_counts, layer->count * sizeof(u32),
             cuda->stream) ||
         !CU(cuda, cuStreamSynchronize, cuda->stream))
-        return false;
+        return;
     if (store->arrived_count < store->sent_count)
         admissions_await(cuda);
     if (layer->index == 0)
@@ -56,7 +67,6 @@ static bool hold_routed(Lowering *lowering, const ExpertLayer *layer, const u32 
         expert_paging_bring_routed(cuda, layer, store->mailbox);
     expert_store_list_resident(store, layer);
     store->waves = 0;
-    return true;
 }
 
 static ExpertWave send_wave(Cuda *cuda, const ExpertLayer *layer, u32 from)
@@ -108,17 +118,14 @@ static ExpertWave receive_ahead(Cuda *cuda, const ExpertLayer *layer)
     return (ExpertWave){0, layer->count};
 }
 
-bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts,
-                           ExpertWave *wave)
+bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, ExpertWave *wave)
 {
     Cuda *cuda = lowering->cuda;
     u32 from = wave->first + wave->count;
-    if (cuda->pass != PASS_RUN || cuda->experts->holds_all) {
+    if (has_nothing_to_bring(cuda)) {
         *wave = (ExpertWave){0, layer->count};
         return from == 0;
     }
-    if (from == 0 && !hold_routed(lowering, layer, token_counts))
-        return false;
     if (from < layer->count) {
         *wave =
             cuda->experts->ahead_slots ? receive_ahead(cuda, layer) : send_wave(cuda, layer, from);

@@ -1,6 +1,8 @@
 // rt/cuda/experts_prefill.c: an ExpertsOp over many tokens. Each expert meets all of its tokens at
 // once, and results are kept apart until the end, so the waves do not change the sum.
 #include "ptx/experts_prefill.h"
+#include "rt/cuda/expert_sharing.h"
+#include "rt/cuda/expert_waves.h"
 #include "rt/cuda/narrow.h"
 #include "rt/cuda/route.h"
 
@@ -102,7 +104,8 @@ void cuda_experts_prefill(Lowering *lowering, const ExpertsOp *op)
 
     GemmExperts work = {.shape = shape, .experts = cuda_device_experts(lowering, op->layer)};
     work.sorted = sort_pairs(lowering, op, routing.ids);
-    work.results = gemm_scratch_rows(lowering, pairs, shape->down.rows);
+    u32 spare_rows = expert_sharing_spare_rows(lowering, work.sorted.pairs);
+    work.results = gemm_scratch_rows(lowering, pairs + spare_rows, shape->down.rows);
     NarrowExperts narrow = {0};
     if (op->is_narrow) {
         narrow = narrow_begin_experts(lowering, op, &work, routing.ids);
@@ -112,12 +115,15 @@ void cuda_experts_prefill(Lowering *lowering, const ExpertsOp *op)
     }
     const bf16 *shared_results = op->has_shared ? run_shared_expert(lowering, op) : NULL;
 
+    expert_waves_begin(lowering, op->layer, work.sorted.counts);
+    expert_sharing_start(lowering, op, &work, routing.ids);
     ExpertWave wave = {0};
-    while (cuda_next_expert_wave(lowering, op->layer, work.sorted.counts, &wave)) {
+    while (cuda_next_expert_wave(lowering, op->layer, &wave)) {
         if (op->is_narrow)
             narrow_experts(lowering, &narrow, wave);
         else
             gemm_experts(lowering, &work, wave);
     }
+    expert_sharing_finish(lowering, &work);
     combine_pairs(lowering, op, &work, routing.weights, shared_results);
 }

@@ -87,9 +87,8 @@ typedef struct {
 } ExpertWave;
 
 // Brings a prefill's experts to the device a wave at a time; launch the work of each before asking
-// for the next. Start from a zeroed wave. `token_counts` is [expert], in device memory.
-bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, const u32 *token_counts,
-                           ExpertWave *wave);
+// for the next. Start with expert_waves_begin, and a zeroed wave.
+bool cuda_next_expert_wave(Lowering *lowering, const ExpertLayer *layer, ExpertWave *wave);
 
 // Ops with different kernels for decode and prefill have a function for each.
 #define LOWER_BY_CLASS(Type, name)                                 \

@@ -5,6 +5,7 @@
 #include "rt/cuda/admissions.h"
 #include "rt/cuda/expert_fill.h"
 #include "rt/cuda/expert_loans.h"
+#include "rt/cuda/expert_sharing.h"
 #include "rt/cuda/expert_store.h"
 #include "rt/cuda/hybrid.h"
 #include "rt/cuda/route.h"
@@ -290,6 +291,7 @@ void plans_prepare(Cuda *cuda, const Workload *workload)
     }
     if (cuda->hybrid && CU(cuda, cuStreamSynchronize, cuda->stream))
         hybrid_measure_rates(cuda);
+    expert_sharing_open(cuda);
 }
 
 void plans_make_room(Cuda *cuda, u32 plan)

@@ -1,6 +1,7 @@
 // Opening an engine: everything that can be refused is, before any weight is read.
 #include "rt/base/os.h"
 #include "rt/cpu/executor.h"
+#include "rt/cpu/prefill_executor.h"
 #include "rt/engine/blueprint.h"
 #include "rt/engine/generate.h"
 #include "rt/engine/state_identity.h"
@@ -42,7 +43,11 @@ static bool open_executor(Arena *keep, Blueprint *blueprint, Error *err)
     const ModelConfig *config = blueprint->model->config;
     out->executor = cpu_executor_open(keep, blueprint->workers, vector_best(), config->hidden,
                                       config->experts.width, config->experts.chosen, err);
-    return out->executor != NULL;
+    if (!out->executor || blueprint->strategy == MOE_CPU)
+        return out->executor != NULL;
+    out->prefill_executor = cpu_prefill_executor_open(keep, blueprint->workers, vector_best(),
+                                                      config->hidden, config->experts.width, err);
+    return out->prefill_executor != NULL;
 }
 
 static bool open_pager(Arena *keep, const Blueprint *blueprint, Error *err)

@@ -3,8 +3,6 @@
 #include "rt/base/os.h"
 #include "rt/base/random.h"
 
-// A pass of so few tokens routes to few experts, so it costs little even where they are streamed.
-#define SHORT_PASS_TOKENS 32
 // A cut must save this part of a chunk, or the second where each pass streams the experts again.
 #define GAIN_DIVISOR 16
 #define STREAMING_GAIN_DIVISOR 4

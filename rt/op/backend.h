@@ -3,7 +3,12 @@
 #include "rt/op/executor.h"
 #include "rt/op/op.h"
 #include "rt/op/pager.h"
+#include "rt/op/prefill_executor.h"
 #include "rt/op/timeline.h"
+
+// A prefill pass of so few tokens routes to few experts, so it costs little even where they are
+// streamed. Its bits depend on neither timing nor what is cached.
+#define SHORT_PASS_TOKENS 32
 
 // What a decode step does about experts that are not in backend memory.
 typedef struct {
@@ -12,6 +17,8 @@ typedef struct {
     // How many of a layer's are fetched even so; otherwise measured rates decide.
     bool has_fetch_count;
     u32 fetch_count;
+    // Or NULL. It takes a share of a prefill's too, where the count is for each token.
+    PrefillExecutor *prefill_executor;
 } MissPolicy;
 
 // A cache slot that lies among keys and values, and is the cache's until the sequence needs it.

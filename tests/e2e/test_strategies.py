@@ -86,6 +86,33 @@ def test_where_an_expert_runs_barely_moves_the_log_probabilities(env):
     assert hybrid["token_logprobs"] == pytest.approx(fused["token_logprobs"], abs=4 * 2**-8)
 
 
+@pytest.mark.parametrize(
+    ("flags", "tokens", "on_cpu", "fetched"),
+    [
+        ("--moe-hybrid-max-fetch 0", 40, 10, 3),
+        ("--moe-hybrid-max-fetch 0", 32, 0, 11),
+        ("--moe-hybrid-max-fetch 1", 40, 0, 13),
+        ("--moe-strategy offload", 40, 0, 13),
+        ("--moe-strategy cpu", 40, 0, 13),
+    ],
+)
+def test_hybrid_gives_the_cpu_a_prefills_experts_that_have_few_tokens(
+    tmp_path, flags, tokens, on_cpu, fetched
+):
+    # Every token takes experts 0 to 2, and each four in a row another of their own.
+    trace, timeline = tmp_path / "trace", tmp_path / "timeline"
+    trace.write_bytes(b"".join(struct.pack("<4H", 0, 1, 2, 3 + i // 4) * 4 for i in range(40)))
+    sizes = ("--prompt-tokens", tokens, "--repeat", 1, "--cache-type", "naive")
+    files = ("--model", TOY, "--routing-trace", trace, "--trace", timeline)
+    flags = (*SMALL, "--moe-cache-size", 0, "--threads", 2, *flags.split())
+    result = run_nibble("bench", "prefill", *files, *sizes, *flags, device="sim")
+    assert result.returncode == 0, result.stderr
+    events = json.loads(timeline.read_text())["traceEvents"]
+    layers = 2 * 4  # With the warm-up's.
+    assert sum(e["args"]["n"] for e in events if e["name"] == "missing experts") == layers * on_cpu
+    assert sum(e["name"] == "expert" for e in events) == layers * fetched
+
+
 def test_a_cancelled_answer_leaves_the_next_one_right():
     with serve(TOY, *SMALL, *HYBRID, device="sim") as server:
         with Client(server, post({**ENDLESS, "ignore_eos": True, "stream": True})) as client:

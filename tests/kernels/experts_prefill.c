@@ -67,3 +67,25 @@ Test(experts_prefill, streams_experts_that_the_cache_cannot_hold)
     };
     RIG_CHECK_ROWS(common, rows);
 }
+
+Test(experts_prefill, the_cpu_runs_missing_experts_that_have_few_tokens)
+{
+    static const RigRow rows[] = {
+        {"hits, fetches and the CPU's",
+         {.experts = {FORMAT_NVFP4, 24, 4, 128, 32, OUTPUT_STREAMS, FORMAT_NVFP4, 32, true}},
+         {45, 3, 33},
+         .cache_slots = 6},
+        {"ragged, in place after a norm",
+         {.experts = {FORMAT_BF16, 13, 2, 72, 88, OUTPUT_ADD, .in = INPUT_NORM,
+                      .is_in_place = true}},
+         {35}},
+        {"more pairs than spare rows",
+         {.experts = {FORMAT_NVFP4, 128, 8, 32, 32, OUTPUT_STORE}},
+         {90}},
+    };
+    RigCase hybrid = common;
+    hybrid.is_hybrid = true;
+    RIG_CHECK_ROWS(hybrid, rows);
+    hybrid.fetch_count = 1;
+    rig_check_rows(hybrid, &rows[2], 1);
+}

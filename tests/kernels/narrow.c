@@ -105,3 +105,25 @@ Test(narrow, the_block_scaled_kernels_match_the_reference)
     cr_assert(open_sm_120_or_skip()->has_fp4_mma, "the start-up check failed");
     check(RIG_CUDA, "sm_120");
 }
+
+Test(narrow, the_cpus_share_of_a_prefill_is_rounded_alike)
+{
+    static const RigRow missing[] = {
+        {"calibrated",
+         {.experts = {FORMAT_NVFP4, 12, 3, 128, 64, NARROW(INPUT_PLAIN, 0.0007f)}},
+         {33},
+         .cache_slots = 3},
+        {"computed scales",
+         {.experts = {FORMAT_NVFP4, 9, 2, 192, 64, NARROW(INPUT_NORM, 0)}},
+         {33}},
+        {"MXFP8", {.experts = {FORMAT_MXFP8, 5, 1, 128, 128, NARROW(INPUT_PLAIN, 0)}}, {33}},
+    };
+    RigCase common = {
+        .device = RIG_CUDA,
+        .tolerance = GPU_TOLERANCE,
+        .build = rig_build_experts,
+        .style = {.norm = {0.2f, 1}},
+        .is_hybrid = true,
+    };
+    RIG_CHECK_ROWS(common, missing);
+}

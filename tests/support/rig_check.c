@@ -3,6 +3,7 @@
 #include "rt/base/os.h"
 #include "rt/cpu/cpu.h"
 #include "rt/cpu/executor.h"
+#include "rt/cpu/prefill_executor.h"
 #include "rt/cuda/cuda.h"
 #include "tests/support/rig.h"
 
@@ -43,8 +44,10 @@ void rig_check(const RigCase *test)
         ExpertExecutor *executor =
             cpu_executor_open(&arena, shared_workers(&arena), vector_best(), up->cols, up->rows,
                               workload->expert_layers->count, &err);
-        cr_assert(executor != NULL, "%s", err.message);
-        workload->misses = (MissPolicy){true, executor, true, test->fetch_count};
+        PrefillExecutor *prefill_executor = cpu_prefill_executor_open(
+            &arena, shared_workers(&arena), vector_best(), up->cols, up->rows, &err);
+        cr_assert(executor && prefill_executor, "%s", err.message);
+        workload->misses = (MissPolicy){true, executor, true, test->fetch_count, prefill_executor};
     }
     cr_assert(rig_verify(rig, &err), "%s: %s", test->name, err.message);
 }
