@@ -16,12 +16,6 @@ typedef struct {
     PrefillBatch batch;
 } Executor;
 
-static RowBytes row_bytes(const Weight *weight, u64 row)
-{
-    return (RowBytes){weight->codes + row * weight_row_code_bytes(weight->format, weight->cols),
-                      weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols)};
-}
-
 // What the GPU would multiply `weight` by.
 static void round_input(const PrefillBatch *batch, f32 *x, const Weight *weight, f32 input_scale)
 {
@@ -51,7 +45,7 @@ static Rows multiply(Arena *arena, const VectorKernels *kernels, const Weight *w
         kernels->pack_input(packed + token * packed_bytes, rows_at(x, token), weight->cols);
     for (u32 row = 0; row < weight->rows; row += CHUNK_ROWS) {
         Span rows = {row, MIN(CHUNK_ROWS, weight->rows - row)};
-        RowBytes ahead = row_bytes(weight, row + rows.count);
+        RowBytes ahead = weight_row(weight, row + rows.count);
         for (u32 token = 0; token < tokens; token++)
             kernels->dot_nvfp4_rows(weight, rows, packed + token * packed_bytes, ahead,
                                     rows_at(y, token) + row);

@@ -63,9 +63,9 @@ struct Cuda {
     DecodeGraphs *graphs[2]; // [whether every expert is cached][plan]
     DecodeGraphs *capturing;
     ExpertStore *experts;
-    Hybrid *hybrid; // NULL unless the CPU runs missing experts.
+    Hybrid *hybrid;         // NULL unless the CPU runs missing experts.
     ExpertSharing *sharing; // NULL unless it does so in a prefill too.
-    Stamps *stamps; // On the device. NULL without a timeline.
+    Stamps *stamps;         // On the device. NULL without a timeline.
     u8 *scratch;
     Loan *loans; // [plan]
 };

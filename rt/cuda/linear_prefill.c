@@ -4,16 +4,13 @@
 
 static void multiply_narrow_parts(Lowering *lowering, const LinearOp *op)
 {
-    u32 width = 0;
-    for (u32 i = 0; i < op->part_count; i++)
-        width += op->parts[i].rows;
     Output out = op->out;
     NarrowRows x = {0};
     for (const Weight *part = op->parts; part < op->parts + op->part_count; part++) {
         if (part->has_narrow_input) {
             if (part == op->parts || !weight_shares_input(part, part - 1))
                 x = narrow_input(lowering, &op->in, part);
-            narrow_dense(lowering, x, part, &out, width);
+            narrow_dense(lowering, x, part, &out, linear_rows(op));
         }
         out.y.at += part->rows;
     }

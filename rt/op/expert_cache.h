@@ -16,8 +16,9 @@ u32 expert_cache_slot(const ExpertCache *cache, u32 expert);
 // Lets `tokens` tokens of time pass. Returns what one of their uses counts for: a long run stands
 // for no more than a half-life, so that a prompt cannot drown the answer's routing.
 f32 expert_cache_advance(ExpertCache *cache, u32 tokens);
-// The same for a run that meets every layer's experts in turn. Those in slots age only when they are
-// next released, or else the first layers' new uses would evict what the later layers are about to use.
+// The same for a run that meets every layer's experts in turn. Those in slots age only when they
+// are next released, or else the first layers' new uses would evict what the later layers are about
+// to use.
 f32 expert_cache_advance_lazily(ExpertCache *cache, u32 tokens);
 
 // Counts uses of an expert, and protects it from eviction until it is released.
