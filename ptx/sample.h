@@ -9,7 +9,7 @@
 
 // A key is a logit's order, and below it the complement of its id: no two are equal, and on a tie
 // the lower id has the larger. A warp finds the best key of a group, and a block of 8 groups reads
-// 32 words of `seen`.
+// 32 words of `seen` and of `allowed`. An id that cannot be drawn has the order 0.
 #define SAMPLE_GROUP 128
 #define SAMPLE_ORDER_THREADS 256
 #define SAMPLE_BLOCK_IDS 1024
@@ -29,7 +29,8 @@
 // `orders` is [token][groups][SAMPLE_GROUP] and `bests` is [token][groups]. Strides are in bytes.
 #define SAMPLE_ARGS(X)                                                                     \
     X(ptr, step) X(ptr, logits) X(ptr, rules) X(ptr, seen) X(ptr, tokens) X(ptr, picks)    \
-    X(ptr, orders) X(ptr, bests) X(u32, stride) X(u32, groups) X(u32, ahead) X(u32, appends)
+    X(ptr, orders) X(ptr, bests) X(u32, stride) X(u32, groups) X(u32, ahead)               \
+    X(u32, appends) X(ptr, allowed)
 
 #define LOOK_UP_THREADS 256
 #define LOOK_UP_ARGS(X)                                                                       \

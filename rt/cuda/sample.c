@@ -35,9 +35,11 @@ void cuda_sample(Lowering *lowering, const SampleOp *op)
         .groups = groups,
         .ahead = op->ahead,
         .appends = op->appends,
+        .allowed = op->allowed,
     };
     Launch order = {
         .kernel = "sample_order",
+        .shape = {{"MASKED", op->allowed != NULL}},
         .grid = {lowering->tokens, blocks},
         .block = {SAMPLE_ORDER_THREADS},
         LAUNCH_ARGS(args),

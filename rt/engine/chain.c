@@ -4,7 +4,8 @@
 
 static SharedTokens divide(u32 *start, u32 seen_words)
 {
-    return (SharedTokens){.seen = start, start + seen_words, start + seen_words + SAMPLE_PICKS};
+    u32 *picks = start + 2 * (u64)seen_words;
+    return (SharedTokens){.seen = start, start + seen_words, picks, picks + SAMPLE_PICKS};
 }
 
 // One of Model.looked_up, and where the backend has it.
@@ -60,7 +61,8 @@ bool chain_map(Chain *chain, Arena *arena, const Model *model, Backend *backend,
                Error *err)
 {
     u32 seen_words = (u32)round_up(model->config->vocabulary, SAMPLE_BLOCK_IDS) / 32;
-    u64 bytes = round_up(sizeof(u32) * (seen_words + SAMPLE_PICKS + layout->context), PAGE_BYTES);
+    u64 bytes =
+        round_up(sizeof(u32) * (2 * seen_words + SAMPLE_PICKS + layout->context), PAGE_BYTES);
     u32 *host = os_map(bytes, err);
     if (!host)
         return false;

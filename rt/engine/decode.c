@@ -3,6 +3,7 @@
 // the time that an answer takes, and not its distribution.
 #include "rt/base/os.h"
 #include "rt/engine/course.h"
+#include "rt/engine/masked_picks.h"
 
 typedef struct {
     const Course *course;
@@ -17,6 +18,11 @@ typedef struct {
     u32 first; // The sure token's index.
     Draft draft;
 } Round;
+
+static Span span_of(Round round)
+{
+    return (Span){round.first, 1 + round.draft.count};
+}
 
 static bool has_more(const Decoder *decoder)
 {
@@ -74,6 +80,8 @@ static bool pick(const Decoder *decoder, Round round, u32 row, TokenEvent *event
     const Course *course = decoder->course;
     if (!decoder->is_chained)
         return pick_on_host(course, rows_at(decoder->logits, row), event, err);
+    if (row > 0 && !masked_picks_renew(course->stepper, span_of(round), err))
+        return false;
     event->token.id = course->stepper->chain.shared.picks[(round.first + row + 1) % SAMPLE_PICKS];
     return sampler_adopt(course->sampler, event->token.id, err);
 }
@@ -187,6 +195,10 @@ static bool run_rounds(Decoder *decoder, bool wants_pause, Error *err)
             !start_round(decoder, must_settle ? (Draft){0} : choose_draft(decoder, 0), &round, err))
             return false;
         Round current = round;
+        if (decoder->is_chained) // Every token before this round's has been reported by now.
+            masked_picks_queue(course->stepper,
+                               &course->stepper->passes->decodes[current.draft.count],
+                               span_of(current));
         is_queued = !wants_pause && may_run_ahead(decoder, current);
         if ((is_queued && !start_round(decoder, (Draft){0}, &round, err)) ||
             !finish_round(decoder, current, &began_ns, err))
@@ -203,7 +215,9 @@ static bool begin_chain(const Decoder *decoder)
     Stepper *stepper = course->stepper;
     const Generation *generation = course->generation;
     SampleRules *rules = &course->engine->rules;
-    if (!stepper->passes->layout.chains || generation->logprobs ||
+    // On the CPU nothing runs ahead, and picking again under a mask would only cost time.
+    bool masks_on_host = generation->allowed_tokens && stepper->backend->is_host;
+    if (!stepper->passes->layout.chains || generation->logprobs || masks_on_host ||
         !sampler_rules(course->sampler, stepper->length + 1, rules))
         return false;
     rules->answer_start = stepper->length + 1 - generation->answered - course->result->generated;

@@ -1,5 +1,7 @@
 #include "rt/engine/mtp_drafts.h"
 
+#include "rt/engine/masked_picks.h"
+
 MtpDrafts mtp_begin(Stepper *stepper)
 {
     u32 resumed = stepper->chunk.first;
@@ -80,6 +82,8 @@ bool mtp_draft(MtpDrafts *mtp, u32 count, Sampler *sampler, Error *err)
         const DecodePass *step = &stepper->passes->mtp.steps[i];
         u32 entry = mtp->entries + i;
         stepper_queue_mtp(stepper, step, (Span){entry, 1}, !sampler);
+        if (!sampler && i == 0) // Later masks depend on drafts that the host has not seen.
+            masked_picks_queue(stepper, step, (Span){entry, 1});
         if (!sampler)
             continue;
         Rows logits;

@@ -25,9 +25,11 @@ static void split_decode_plan(Passes *passes, DecodePass *decode)
 static void add_chained_plan(Arena *arena, const Model *model, Passes *passes, DecodePass *decode,
                              u32 ahead)
 {
-    if (passes->layout.chains)
-        decode->chained_plan = add_plan(passes, model_chain(arena, model, &passes->layout,
-                                                            &passes->chain, &decode->pass, ahead));
+    if (!passes->layout.chains)
+        return;
+    Plan chained = model_chain(arena, model, &passes->layout, &passes->chain, &decode->pass, ahead);
+    decode->chained_plan = add_plan(passes, chained);
+    decode->masked_plan = add_plan(passes, model_masked_picks(arena, &passes->layout, chained));
 }
 
 static PassShape decode_shape(u32 tokens)

@@ -18,6 +18,7 @@ typedef struct {
     // they are read. This one goes on from there. Otherwise 0.
     u32 plan_after_rows;
     u32 chained_plan; // With Layout.chains.
+    u32 masked_plan;  // Likewise; see model_masked_picks.
 } DecodePass;
 
 // The MTP layer's passes. Their work is the prefill pass's spare work.
@@ -45,7 +46,7 @@ typedef struct {
     MtpPasses mtp; // If the model has the layer.
     ChainTables chain;
     u64 feed_bytes; // The most that the host prepares for any pass.
-    Plan plans[PASS_COUNT + 5 * DECODE_MAX_TOKENS + MAX_LONG_PASSES];
+    Plan plans[PASS_COUNT + 7 * DECODE_MAX_TOKENS + MAX_LONG_PASSES];
     Workload workload; // With no cache: see memory_plan_passes.
 } Passes;
 

@@ -211,6 +211,11 @@ static u32 race(Sampler *sampler, u32 count, bool are_kept)
     return reference_race(&rules, random_next(&sampler->random), ids, logits, count);
 }
 
+static bool refuse_format(Error *err)
+{
+    return fail(err, ERR_INPUT, "the model can give no token that the output's format allows");
+}
+
 static bool choose(Sampler *sampler, f32 *logits, u32 *token, Error *err)
 {
     u32 count = sampler->id_limit;
@@ -220,8 +225,7 @@ static bool choose(Sampler *sampler, f32 *logits, u32 *token, Error *err)
         count = sampler_keep_best_allowed(sampler, logits, allowed, top_k);
         logits = sampler->kept;
         if (count == 0)
-            return fail(err, ERR_INPUT,
-                        "the model can give no token that the output's format allows");
+            return refuse_format(err);
     }
     bool has_top_k = races(&sampler->sampling) || (top_k > 0 && top_k < count);
     top_k = MIN(top_k, count);
@@ -282,14 +286,25 @@ bool sampler_rules(const Sampler *sampler, u32 index, SampleRules *out)
     const Sampling *sampling = &sampler->sampling;
     *out = rules_of(sampler);
     out->origin = sampler->random.state - index * RANDOM_STEP;
-    return races(sampling) && !sampler->allowed_tokens && sampling->bias_count == 0 &&
-           sampling->frequency_penalty == 0 && !penalises_repetition(sampling);
+    return races(sampling) && sampling->bias_count == 0 && sampling->frequency_penalty == 0 &&
+           !penalises_repetition(sampling);
+}
+
+static bool allows_nothing(const Sampler *sampler)
+{
+    const u64 *allowed = sampler->allowed_tokens ? sampler->allowed_tokens(sampler->context) : NULL;
+    for (u32 i = 0; allowed && i < ceil_div(sampler->id_limit, 64); i++)
+        if (allowed[i])
+            return false;
+    return allowed != NULL;
 }
 
 bool sampler_adopt(Sampler *sampler, u32 token, Error *err)
 {
     random_next(&sampler->random);
-    return token != SAMPLE_FAILED || sampler_refuse_logits(err);
+    if (token != SAMPLE_FAILED)
+        return true;
+    return allows_nothing(sampler) ? refuse_format(err) : sampler_refuse_logits(err);
 }
 
 bool sampler_describe(Sampler *sampler, const f32 *logits, TokenEvent *event, Error *err)

@@ -22,7 +22,7 @@ MUST_USE bool sampler_pick(Sampler *sampler, f32 *logits, u32 *token, Error *err
 u32 sampler_guess(Sampler *sampler, f32 *logits, u32 ahead);
 
 // The rules by which a SampleOp picks as sampler_pick would, the next token at `index`; all but
-// answer_start. False if the generation asks for more than they can say.
+// answer_start and the mask. False if the generation asks for more than they can say.
 bool sampler_rules(const Sampler *sampler, u32 index, SampleRules *out);
 // In place of sampler_pick, for each token that such an op has picked. It fails as that does.
 MUST_USE bool sampler_adopt(Sampler *sampler, u32 token, Error *err);

@@ -57,3 +57,14 @@ Plan model_chain(Arena *arena, const Model *model, Layout *layout, const ChainTa
     }
     return pass.plan;
 }
+
+Plan model_masked_picks(Arena *arena, const Layout *layout, Plan chained)
+{
+    Op *pick = NEW(arena, Op, 1);
+    *pick = chained.ops[chained.count - 1];
+    ASSERT(pick->kind == OP_SAMPLE);
+    pick->sample.allowed = layout->shared.allowed;
+    chained.ops = pick;
+    chained.count = 1;
+    return chained;
+}

@@ -125,6 +125,7 @@ typedef struct {
 // Host memory that chained plans reach too; see SampleOp.
 typedef struct {
     u32 *seen;
+    u32 *allowed;
     u32 *picks;
     u32 *tokens;
 } SharedTokens;
@@ -206,6 +207,8 @@ ChainTables chain_tables_take(Arena *arena, const Model *model, Region *region);
 // Its feed needs no token_sections. `ahead` is 1 for the MTP layer.
 Plan model_chain(Arena *arena, const Model *model, Layout *layout, const ChainTables *tables,
                  const Pass *fed, u32 ahead);
+// Runs straight after a chained plan, and picks again, among SharedTokens.allowed alone.
+Plan model_masked_picks(Arena *arena, const Layout *layout, Plan chained);
 
 // The sequence so far, from index 0.
 typedef struct {

@@ -293,6 +293,9 @@ typedef struct {
     u32 ahead;
     bool appends; // Writes the token there too, or 0 on failure. For runs of one token.
     u32 *picks;   // [index % SAMPLE_PICKS]
+    // Or NULL. A bit for each id that may be drawn, laid out as `seen` is. The other ids' logits
+    // count for nothing, and with none allowed the draw fails.
+    const u32 *allowed;
 } SampleOp;
 
 typedef struct {

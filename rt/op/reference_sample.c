@@ -51,10 +51,14 @@ void reference_sample_with(const SampleOp *op, TokenPlace token, Ranker *rank, c
     const SampleRules *rules = op->rules;
     u32 index = token.index + op->ahead;
     const f32 *logits = rows_at(op->logits, token.row);
-    if (rules->presence_penalty != 0) {
+    bool penalises = rules->presence_penalty != 0;
+    if (penalises || op->allowed) {
         f32 *lowered = NEW(&scratch, f32, rules->id_limit);
-        for (u32 id = 0; id < rules->id_limit; id++)
-            lowered[id] = logits[id] - (is_seen(op, index, id) ? rules->presence_penalty : 0);
+        for (u32 id = 0; id < rules->id_limit; id++) {
+            f32 penalty = penalises && is_seen(op, index, id) ? rules->presence_penalty : 0;
+            bool is_allowed = !op->allowed || op->allowed[id / 32] >> id % 32 & 1;
+            lowered[id] = is_allowed ? logits[id] - penalty : -F32_INFINITY;
+        }
         logits = lowered;
     }
 

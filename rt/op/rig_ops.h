@@ -69,6 +69,9 @@ typedef struct {
     u32 ahead;
     bool appends;
     const f32 *logits; // For every token; NULL for random ones.
+    // If not 0, a mask allows a random one of every so many ids, from `first_allowed` on.
+    u32 allowed_spacing;
+    u32 first_allowed;
 } SampleShape;
 
 typedef struct {

@@ -21,6 +21,17 @@ static u32 *random_tokens(Rig *rig, u32 limit)
     return rig_copy(rig, tokens, length * sizeof *tokens);
 }
 
+static const u32 *random_mask(Rig *rig, const SampleShape *shape, u32 words)
+{
+    u32 *allowed = NEW(&rig->arena, u32, words);
+    for (u32 first = shape->first_allowed; first < shape->width; first += shape->allowed_spacing) {
+        u32 choices = MIN(shape->allowed_spacing, shape->width - first);
+        u32 id = first + (u32)(random_next(&rig->random) % choices);
+        allowed[id / 32] |= 1u << id % 32;
+    }
+    return rig_copy(rig, allowed, words * sizeof *allowed);
+}
+
 // Ids are compared as the tiny floats that have their bits, so the tolerance must be zero.
 void rig_build_sample(Rig *rig, const void *untyped)
 {
@@ -35,6 +46,7 @@ void rig_build_sample(Rig *rig, const void *untyped)
                               : rig_input(rig, shape->width);
     op.rules = rig_copy(rig, &shape->rules, sizeof shape->rules);
     op.seen = rig_copy(rig, seen, words * sizeof *seen);
+    op.allowed = shape->allowed_spacing ? random_mask(rig, shape, words) : NULL;
     op.tokens = random_tokens(rig, shape->rules.id_limit);
     op.picks = rig_copy(rig, (u32[SAMPLE_PICKS]){0}, SAMPLE_PICKS * sizeof(u32));
     rig_check_values(rig, "picks", (const f32 *)op.picks, SAMPLE_PICKS);

@@ -303,3 +303,84 @@ Test(drafts, sampling_keeps_its_distribution_and_a_small_bias_would_show)
     Sampling biased = {TEMPERATURE, IDS, 1, .biases = &(LogitBias){1, 0.6f}, .bias_count = 1};
     cr_expect_gt(chi_square(engine, biased), CHI_SQUARE_LIMIT);
 }
+
+#define MASKED_IDS 70
+
+// As a grammar's, it depends on the last token. Some allow fewer than top-k, and some follow their
+// like.
+static const u64 *mask_after_last_token(void *context)
+{
+    static u64 mask[2];
+    const Transcript *transcript = context;
+    u32 last = transcript->count > 0 ? transcript->events[transcript->count - 1].token.id : 0;
+    mask[0] = (u64)(last % 3 == 0 ? 0x6 : 0x2B) << last % 2 * 30;
+    mask[1] = last % 4 == 1 ? 0x21 : 0;
+    return mask;
+}
+
+// The CPU is driven as a GPU is, and is much faster than the simulator.
+static Engine *open_chained(Device device)
+{
+    Engine *engine = open_with((EngineOptions){.device = device, .prefill_tokens = 8});
+    cr_assert(engine->stepper.passes->layout.chains);
+    engine->stepper.backend->is_host = false;
+    return engine;
+}
+
+static void compare_masked_answers(Device device, u32 seeds, u32 length)
+{
+    static Transcript by_host, by_backend;
+    Engine *engine = open_chained(device);
+    u32 drafted = 0;
+    u32 accepted = 0;
+    for (u32 seed = 0; seed < seeds; seed++) {
+        Generation generation = {{(const u32[]){7}, 1},
+                                 {20, 3, 1, .presence_penalty = seed % 3 ? 0 : 4, .seed = seed},
+                                 MASKED_IDS,
+                                 length,
+                                 .allowed_tokens = mask_after_last_token};
+        engine->drafts = seed % 2 == 0;
+        generate(engine, &generation, &by_backend);
+        drafted += by_backend.result.drafted;
+        accepted += by_backend.result.accepted;
+
+        engine->drafts = false;
+        generation.sampling.biases = &(LogitBias){0}; // Only the host applies one.
+        generation.sampling.bias_count = 1;
+        generate(engine, &generation, &by_host);
+        cr_assert(by_backend.count == length && by_host.count == length);
+        for (u32 i = 0; i < length; i++)
+            cr_assert_eq(by_backend.events[i].token.id, by_host.events[i].token.id,
+                         "token %u of seed %u", i, seed);
+    }
+    cr_expect(accepted > 0 && accepted < drafted, "%u of %u", accepted, drafted);
+}
+
+Test(drafts, the_backend_picks_under_each_positions_mask_as_the_host_does)
+{
+    compare_masked_answers(DEVICE_CPU, 12, 40);
+}
+
+Test(drafts, the_gpu_picks_under_masks_alike)
+{
+    compare_masked_answers(DEVICE_CUDA, 2, 7);
+}
+
+static const u64 *mask_that_closes(void *context)
+{
+    static u64 mask;
+    mask = ((const Transcript *)context)->count < 2;
+    return &mask;
+}
+
+Test(drafts, an_empty_mask_is_not_blamed_on_the_checkpoint)
+{
+    static Transcript transcript;
+    Generation generation = {
+        {tokens, 2},        .id_limit = IDS,        .max_tokens = 9,
+        .on_token = record, .context = &transcript, .allowed_tokens = mask_that_closes};
+    Engine *engine = open_chained(DEVICE_CPU);
+    cr_assert_not(engine_generate(engine, &generation, &transcript.result, &err));
+    cr_expect_eq(transcript.count, 2);
+    cr_expect_str_eq(err.message, "the model can give no token that the output's format allows");
+}

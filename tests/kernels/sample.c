@@ -53,6 +53,21 @@ Test(cuda_sample, penalises_the_marked_and_the_recent_tokens_of_the_answer)
     }
 }
 
+Test(cuda_sample, draws_among_many_few_or_no_allowed_tokens)
+{
+    // The width, one allowed id in so many, and the first that may be.
+    static const u32 cases[][3] = {{301, 2},     {9000, 3},       {9000, 1000},
+                                   {9000, 9000}, {2100, 1, 2090}, {2100, 1, 2100}};
+    for (u32 i = 0; i < COUNT_OF(cases); i++) {
+        SampleShape shape = shape_of(cases[i][0], 20);
+        shape.allowed_spacing = cases[i][1];
+        shape.first_allowed = cases[i][2];
+        shape.rules.top_p = 0.9f;
+        shape.rules.presence_penalty = i % 2 ? 1.5f : 0;
+        check("masked", rig_build_sample, &shape, 2);
+    }
+}
+
 Test(cuda_sample, survives_ties_and_fails_on_logits_that_are_not_finite)
 {
     static f32 logits[300];
@@ -66,6 +81,10 @@ Test(cuda_sample, survives_ties_and_fails_on_logits_that_are_not_finite)
         logits[200] = odd_values[i];
         check("not finite", rig_build_sample, &shape, 1);
     }
+    shape.allowed_spacing = 1;
+    shape.first_allowed = 201;
+    check("NaN that is barred", rig_build_sample, &shape, 1);
+    shape.allowed_spacing = 0;
     shape.rules.id_limit = 200;
     check("NaN past the limit", rig_build_sample, &shape, 1);
 }
