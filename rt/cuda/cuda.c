@@ -164,10 +164,13 @@ static void anticipate(Backend *backend, const Workload *workload)
 
 static bool prepare(Backend *backend, const Workload *workload, Error *err)
 {
-    early_kernels_adopt((Cuda *)backend);
+    Cuda *cuda = (Cuda *)backend;
+    early_kernels_adopt(cuda);
     for (u32 i = 0; i < BACKEND_MARKS; i++)
-        CU((Cuda *)backend, cuEventCreate, &((Cuda *)backend)->marks[i], CU_EVENT_DISABLE_TIMING);
-    plans_prepare((Cuda *)backend, workload);
+        CU(cuda, cuEventCreate, &cuda->marks[i], CU_EVENT_DISABLE_TIMING);
+    CU(cuda, cuStreamCreate, &cuda->side_stream, CU_STREAM_NON_BLOCKING);
+    CU(cuda, cuEventCreate, &cuda->streams_meet, CU_EVENT_DISABLE_TIMING);
+    plans_prepare(cuda, workload);
     return finish(backend, err);
 }
 
@@ -177,10 +180,39 @@ static void upload(Backend *backend, void *to, const void *host, u64 bytes)
     CU(cuda, cuMemcpyHtoDAsync_v2, to, host, bytes, cuda->stream);
 }
 
+static CuStream download_stream(const Cuda *cuda)
+{
+    return cuda->overlaps_transfers ? cuda->side_stream : cuda->stream;
+}
+
 static void download(Backend *backend, void *host, const void *from, u64 bytes)
 {
     Cuda *cuda = (Cuda *)backend;
-    CU(cuda, cuMemcpyDtoHAsync_v2, host, from, bytes, cuda->stream);
+    CU(cuda, cuMemcpyDtoHAsync_v2, host, from, bytes, download_stream(cuda));
+}
+
+static void transfer_strided(Backend *backend, StridedTransfer transfer)
+{
+    Cuda *cuda = (Cuda *)backend;
+    if (transfer.count == 1 || MAX(transfer.backend_pitch, transfer.host_pitch) > cuda->max_pitch) {
+        backend_transfer_pieces(backend, transfer);
+        return;
+    }
+    CuCopySide host = {
+        .memory = CU_MEMORY_HOST, .host = transfer.in_host, .pitch = transfer.host_pitch};
+    CuCopySide device = {
+        .memory = CU_MEMORY_DEVICE, .device = transfer.in_backend, .pitch = transfer.backend_pitch};
+    CuCopy2D copy = {transfer.is_up ? host : device, transfer.is_up ? device : host,
+                     transfer.piece_bytes, transfer.count};
+    CU(cuda, cuMemcpy2DAsync_v2, &copy, transfer.is_up ? cuda->stream : download_stream(cuda));
+}
+
+static void overlap_transfers(Backend *backend, bool is_on)
+{
+    Cuda *cuda = (Cuda *)backend;
+    cuda->overlaps_transfers = is_on;
+    CU(cuda, cuEventRecord, cuda->streams_meet, is_on ? cuda->stream : cuda->side_stream);
+    CU(cuda, cuStreamWaitEvent, is_on ? cuda->side_stream : cuda->stream, cuda->streams_meet, 0);
 }
 
 static void copy(Backend *backend, void *to, const void *from, u64 bytes)
@@ -229,6 +261,8 @@ Cuda *cuda_new(Arena *arena)
         .fetch_used = fetch_used,
         .upload = upload,
         .download = download,
+        .transfer_strided = transfer_strided,
+        .overlap_transfers = overlap_transfers,
         .copy = copy,
         .run = run,
         .finish = finish,

@@ -41,11 +41,15 @@ struct Cuda {
     CuContext context;
     CuStream stream;
     CuEvent marks[BACKEND_MARKS];
+    CuStream side_stream; // For downloads, while transfers overlap.
+    CuEvent streams_meet;
+    bool overlaps_transfers;
     u32 arch;               // Of the PTX in use.
     bool has_warpgroup_mma; // The card is itself sm_90, and so is the PTX.
     u32 sm_count;
     u32 max_shared_bytes;
     u32 l2_bytes;
+    u32 max_pitch;         // Of a strided copy.
     bool has_watchdog;     // It ends a long kernel, as on a card that drives a display.
     Allocations *recorded; // Or NULL. Collects what is allocated.
     Arena mapped;          // What is left for cuda_allocate_mapped.

@@ -13,6 +13,7 @@ typedef struct CuGraphExec *CuGraphExec;
 
 enum {
     CU_NOT_READY = 600,
+    CU_DEVICE_MAX_PITCH = 11,
     CU_DEVICE_SM_COUNT = 16,
     CU_DEVICE_PCI_BUS = 33,
     CU_DEVICE_PCI_DEVICE = 34,
@@ -30,6 +31,8 @@ enum {
     CU_EVENT_DISABLE_TIMING = 2,
     CU_CAPTURE_THREAD_LOCAL = 1,
     CU_HOST_REGISTER_DEVICE_MAP = 2,
+    CU_MEMORY_HOST = 1,
+    CU_MEMORY_DEVICE = 2,
     CU_WAIT_REACHED = 0, // Until (i32)(*address - value) >= 0.
     CU_LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
 };
@@ -48,6 +51,22 @@ typedef struct {
     CuLaunchAttribute *attributes;
     u32 attribute_count;
 } CuLaunchConfig;
+
+typedef struct {
+    u64 corner[2];
+    int memory; // Says which address counts.
+    void *host;
+    void *device;
+    void *array;
+    u64 pitch;
+} CuCopySide;
+
+typedef struct {
+    CuCopySide from;
+    CuCopySide to;
+    u64 row_bytes;
+    u64 rows;
+} CuCopy2D;
 
 // Device addresses are 64-bit integers to the driver and pointers to us; they are passed alike.
 #define DRIVER_CALLS(X)                                                                          \
@@ -69,6 +88,7 @@ typedef struct {
     X(cuMemcpyHtoDAsync_v2, void *to, const void *host, u64 bytes, CuStream stream)              \
     X(cuMemcpyDtoHAsync_v2, void *host, const void *from, u64 bytes, CuStream stream)            \
     X(cuMemcpyDtoDAsync_v2, void *to, const void *from, u64 bytes, CuStream stream)              \
+    X(cuMemcpy2DAsync_v2, const CuCopy2D *copy, CuStream stream)                                 \
     X(cuMemsetD8Async, void *to, u8 value, u64 bytes, CuStream stream)                           \
     X(cuModuleLoadDataEx, CuModule *module, const void *text, u32 count, int *options,           \
       void **values)                                                                             \

@@ -137,6 +137,7 @@ static bool enter_context(Cuda *cuda, const char *card)
     cuda->max_shared_bytes = cuda_attribute(cuda, CU_DEVICE_SHARED_BYTES_OPT_IN);
     cuda->has_watchdog = cuda_attribute(cuda, CU_DEVICE_KERNEL_TIMEOUT);
     cuda->l2_bytes = cuda_attribute(cuda, CU_DEVICE_L2_BYTES);
+    cuda->max_pitch = cuda_attribute(cuda, CU_DEVICE_MAX_PITCH);
     cuda_reserve_mapped(cuda, 0);
     if (!self_check(cuda))
         return false;

@@ -26,6 +26,7 @@ PrefixStore *prefix_store_open(Arena *arena, Backend *backend, const Passes *pas
     store->stripes = passes->stripes;
     for (u32 i = 0; i < store->stripes.count; i++)
         store->page_tokens = (u32)round_up(store->page_tokens, store->stripes.at[i].entry_tokens);
+    store->bands = stripes_band(arena, store->stripes, store->page_tokens, &store->band_count);
     store->context = layout->context;
     store->unshared_tokens = passes_unshared_tokens(passes);
 
@@ -46,173 +47,44 @@ PrefixStore *prefix_store_open(Arena *arena, Backend *backend, const Passes *pas
     return store->pages && store->page_token_pool ? store : NULL;
 }
 
-static void transfer(const PrefixStore *store, u8 *in_backend, u8 *in_host, u64 bytes, bool is_up)
-{
-    if (bytes == 0)
-        return;
-    if (is_up)
-        store->backend->upload(store->backend, in_backend, in_host, bytes);
-    else
-        store->backend->download(store->backend, in_host, in_backend, bytes);
-}
-
 static void transfer_page(const PrefixStore *store, const Page *page, bool is_up)
 {
     u8 *host = frames_start(&store->frames, page->frame);
-    for (u32 i = 0; i < store->stripes.count; i++) {
-        const Stripe *stripe = &store->stripes.at[i];
-        u64 begin = stripe_offset(stripe, page_start(store, page));
-        u64 end = stripe_offset(stripe, page_start(store, page) + page->count);
-        transfer(store, stripe->start + begin, host, end - begin, is_up);
-        host += stripe_bytes(stripe, store->page_tokens);
+    for (const Band *band = store->bands; band < store->bands + store->band_count; band++) {
+        u64 begin = stripe_offset(band->first, page_start(store, page));
+        u64 end = stripe_offset(band->first, page_start(store, page) + page->count);
+        StridedTransfer transfer = {band->first->start + begin,
+                                    host + band->page_offset,
+                                    end - begin,
+                                    band->pitch,
+                                    band->page_pitch,
+                                    band->count,
+                                    is_up};
+        if (end > begin)
+            store->backend->transfer_strided(store->backend, transfer);
     }
 }
 
 static void transfer_snapshot(const PrefixStore *store, const Snapshot *snapshot, bool is_up)
 {
+    Backend *backend = store->backend;
     u32 frame = snapshot->frame;
     for (u64 done = 0; done < store->fixed_bytes; done += store->frames.frame_bytes) {
-        transfer(store, store->fixed + done, frames_start(&store->frames, frame),
-                 MIN(store->frames.frame_bytes, store->fixed_bytes - done), is_up);
+        u8 *host = frames_start(&store->frames, frame);
+        u64 bytes = MIN(store->frames.frame_bytes, store->fixed_bytes - done);
+        if (is_up)
+            backend->upload(backend, store->fixed + done, host, bytes);
+        else
+            backend->download(backend, host, store->fixed + done, bytes);
         frame = store->frames.next[frame];
     }
-}
-
-static void drop_snapshot(PrefixStore *store, Snapshot *snapshot)
-{
-    frames_free(&store->frames, &snapshot->frame);
-    snapshot->page = NULL;
-}
-
-static void forget_page(PrefixStore *store, Page *page)
-{
-    if (is_resident(store, page))
-        store->resident[page->index] = NULL;
-    frames_free(&store->frames, &page->frame);
-    page->count = 0;
-}
-
-// With all that follows it.
-static void drop_page(PrefixStore *store, Page *first)
-{
-    forget_page(store, first);
-    for (bool has_orphans = true; has_orphans;) {
-        has_orphans = false;
-        EACH_PAGE (page, store) {
-            if (page->count > 0 && page->parent && page->parent->count == 0) {
-                forget_page(store, page);
-                has_orphans = true;
-            }
-        }
-    }
-    EACH_SNAPSHOT (snapshot, store) {
-        if (snapshot->page && snapshot->page->count == 0)
-            drop_snapshot(store, snapshot);
-    }
-}
-
-// The tokens that it saves computing, which count for less with each request that does not use it.
-static f32 value_of(const PrefixStore *store, u32 tokens, u64 used_at)
-{
-    f32 age = (f32)(store->clock - used_at + 1);
-    return (f32)tokens / (age * age);
-}
-
-static void raise_value(Page *page, f32 value)
-{
-    for (; page && page->value < value; page = page->parent)
-        page->value = value;
-}
-
-static void appraise_snapshot(const PrefixStore *store, Snapshot *snapshot)
-{
-    static const f32 worth[] = {[SNAPSHOT_CHUNK] = 0.1f,
-                                [SNAPSHOT_FORK] = 0.4f,
-                                [SNAPSHOT_SYSTEM] = 0.6f,
-                                [SNAPSHOT_END] = 0.8f,
-                                [SNAPSHOT_TURN] = 1};
-    snapshot->value =
-        worth[snapshot->kind] * value_of(store, snapshot->position, snapshot->used_at);
-    if (snapshot->is_held) {
-        snapshot->value = F32_INFINITY;
-        for (Page *page = snapshot->page; page; page = page->parent)
-            page->is_held = true;
-    }
-    raise_value(snapshot->page, snapshot->value);
-}
-
-// Where there is fixed state, a page is good only for the snapshots that follow it.
-void prefix_tree_appraise(PrefixStore *store)
-{
-    EACH_PAGE (page, store) {
-        page->value = 0;
-        page->is_held = false;
-    }
-    EACH_PAGE (page, store) {
-        if (page->count > 0 && store->fixed_bytes == 0)
-            raise_value(page,
-                        value_of(store, page_start(store, page) + page->count, page->used_at));
-    }
-    EACH_SNAPSHOT (snapshot, store) {
-        if (snapshot->page)
-            appraise_snapshot(store, snapshot);
-    }
-}
-
-// An unused one if `may_be_unused` and there is one; NULL if there is none at all.
-static Snapshot *cheapest_snapshot(PrefixStore *store, bool may_be_unused)
-{
-    Snapshot *cheapest = NULL;
-    for (Snapshot *other = store->snapshots + 1; other <= store->snapshots + store->snapshot_slots;
-         other++) {
-        if (other->is_held)
-            continue;
-        if (!other->page && may_be_unused)
-            return other;
-        if (other->page && (!cheapest || other->value < cheapest->value))
-            cheapest = other;
-    }
-    return cheapest;
-}
-
-// Frees some frames, if their content is worth less than `value`.
-static bool evict(PrefixStore *store, f32 value)
-{
-    Page *cheapest = NULL;
-    EACH_PAGE (page, store) {
-        if (page->frame == NO_FRAME || page->is_held)
-            continue;
-        if (is_resident(store, page)) {
-            frames_free(&store->frames, &page->frame);
-            return true;
-        }
-        if (!cheapest || page->value < cheapest->value ||
-            (page->value == cheapest->value && page->index > cheapest->index))
-            cheapest = page;
-    }
-    Snapshot *snapshot = cheapest_snapshot(store, false);
-    if (snapshot && snapshot->value < value && (!cheapest || snapshot->value <= cheapest->value))
-        drop_snapshot(store, snapshot);
-    else if (cheapest && cheapest->value < value)
-        drop_page(store, cheapest);
-    else
-        return false;
-    return true;
-}
-
-static bool make_room(PrefixStore *store, u32 frames, f32 value)
-{
-    while (store->frames.free_count < frames)
-        if (frames > store->frames.count || !evict(store, value))
-            return false;
-    return true;
 }
 
 // What is evicted for a page or a snapshot is worth less than it, and so is none of its ancestors.
 static bool copy_to_host(PrefixStore *store, Page *page)
 {
     if (page->frame == NO_FRAME) {
-        if (page->value == 0 || !make_room(store, 1, page->value))
+        if (page->value == 0 || !prefix_tree_make_room(store, 1, page->value))
             return false;
         page->frame = frames_take(&store->frames, 1);
         transfer_page(store, page, false);
@@ -225,20 +97,20 @@ static void park(PrefixStore *store, Page *page)
     if (copy_to_host(store, page))
         store->resident[page->index] = NULL;
     else
-        drop_page(store, page);
+        prefix_tree_drop_page(store, page);
 }
 
 // NULL if all else is worth more.
 static Snapshot *save(PrefixStore *store, Snapshot snapshot)
 {
-    appraise_snapshot(store, &snapshot);
+    prefix_tree_appraise_snapshot(store, &snapshot);
     u32 frames = snapshot_frames(store);
-    if (!make_room(store, frames, snapshot.value))
+    if (!prefix_tree_make_room(store, frames, snapshot.value))
         return NULL;
-    Snapshot *slot = cheapest_snapshot(store, true);
+    Snapshot *slot = prefix_tree_cheapest_snapshot(store, true);
     if (!slot || (slot->page && slot->value == F32_INFINITY)) // It is about to be resumed.
         return NULL;
-    drop_snapshot(store, slot);
+    prefix_tree_drop_snapshot(store, slot);
     *slot = snapshot;
     slot->frame = frames > 0 ? frames_take(&store->frames, frames) : NO_FRAME;
     transfer_snapshot(store, slot, false);
@@ -323,8 +195,39 @@ static void resume_fixed_state(PrefixStore *store, bool saves_live_state)
     live->page = NULL;
     if (found && found != live) {
         transfer_snapshot(store, found, true);
-        appraise_snapshot(store, found);
+        prefix_tree_appraise_snapshot(store, found);
     }
+}
+
+// Either may be NULL. `arriving` goes to a place that is empty by now, or is there already. It
+// becomes resident only afterwards, so that `leaving` cannot take the frame that is being read.
+static void exchange(PrefixStore *store, Page *arriving, Page *leaving)
+{
+    Backend *backend = store->backend;
+    bool uploads = arriving && !is_resident(store, arriving);
+    bool overlaps = uploads && leaving && leaving->frame == NO_FRAME;
+    if (overlaps)
+        backend->overlap_transfers(backend, true);
+    if (uploads)
+        transfer_page(store, arriving, true);
+    if (leaving)
+        park(store, leaving);
+    if (overlaps)
+        backend->overlap_transfers(backend, false);
+    if (!arriving)
+        return;
+    store->resident[arriving->index] = arriving;
+    if (page_start(store, arriving) + arriving->count > store->resumed)
+        park(store, arriving); // Its last tokens are about to be overwritten.
+}
+
+// Pinning holds up the driver, so none is done for pages that have their frames.
+static void expect_parking(PrefixStore *store, u32 tokens)
+{
+    for (u32 index = 0, full_pages = tokens / store->page_tokens; index < full_pages; index++)
+        if (store->resident[index] && store->resident[index]->frame != NO_FRAME)
+            tokens -= store->page_tokens;
+    prefix_tree_expect(store, tokens);
 }
 
 void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state)
@@ -335,28 +238,23 @@ void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state)
         store->snapshots->page = NULL;
     prefix_tree_appraise(store);
     if (wanted_count > 0)
-        raise_value(store->wanted[wanted_count - 1], F32_INFINITY);
+        prefix_tree_raise_value(store->wanted[wanted_count - 1], F32_INFINITY);
     resume_fixed_state(store, saves_live_state);
 
     store->backend->fit_context(store->backend, wanted_count * store->page_tokens, false);
+    Page *arriving = NULL; // Each goes up while the next place is emptied.
     for (u32 index = 0; index < ceil_div(store->context, store->page_tokens); index++) {
         u32 start = index * store->page_tokens;
         if (start >= reach &&
             MIN(start + store->page_tokens, store->context) <= store->unshared_tokens)
             continue;
         Page *wanted = index < wanted_count ? store->wanted[index] : NULL;
-        if (store->resident[index] && store->resident[index] != wanted)
-            park(store, store->resident[index]);
-        if (!wanted)
-            continue;
-        if (!is_resident(store, wanted))
-            transfer_page(store, wanted, true);
-        store->resident[index] = wanted;
-        if (page_start(store, wanted) + wanted->count > store->resumed)
-            park(store, wanted); // Its last tokens are about to be overwritten.
+        exchange(store, arriving, store->resident[index] != wanted ? store->resident[index] : NULL);
+        arriving = wanted;
     }
+    exchange(store, arriving, NULL);
     // Only now that parking has taken its frames. These get ready while the prompt runs.
-    prefix_tree_expect(store, store->prompt_tokens);
+    expect_parking(store, store->prompt_tokens);
 }
 
 Page *prefix_tree_unused_page(PrefixStore *store)
@@ -391,7 +289,7 @@ static Page *record_page(PrefixStore *store, Page *parent, u32 index, const u32 
             if (snapshot->page == shorter)
                 snapshot->page = page;
         }
-        forget_page(store, shorter);
+        prefix_tree_forget_page(store, shorter);
     }
     store->resident[index] = page;
     return page;
@@ -419,7 +317,7 @@ void prefix_store_snapshot(PrefixStore *store, const u32 *tokens, u32 count, Sna
 
 void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool has_fixed_state)
 {
-    prefix_tree_expect(store, count); // The next request may park them all.
+    expect_parking(store, count); // The next request may park them all.
     Page *page = record(store, tokens, count);
     if (has_fixed_state && store->fixed_bytes > 0)
         store->snapshots[0] = (Snapshot){page, count, NO_FRAME, SNAPSHOT_END, store->clock};
@@ -430,11 +328,11 @@ void prefix_store_clear(PrefixStore *store)
     prefix_tree_appraise(store);
     EACH_PAGE (page, store) {
         if (!page->is_held)
-            forget_page(store, page);
+            prefix_tree_forget_page(store, page);
     }
     EACH_SNAPSHOT (snapshot, store) {
         if (!snapshot->is_held)
-            drop_snapshot(store, snapshot);
+            prefix_tree_drop_snapshot(store, snapshot);
     }
 }
 
@@ -458,7 +356,7 @@ u32 prefix_store_hold(PrefixStore *store, const u32 *tokens, u32 count)
     Snapshot snapshot = {record(store, tokens, count), count, .kind = SNAPSHOT_CHUNK,
                          .used_at = store->clock, .is_held = true};
     prefix_tree_appraise(store);
-    appraise_snapshot(store, &snapshot);
+    prefix_tree_appraise_snapshot(store, &snapshot);
     u32 held = 1;
     EACH_SNAPSHOT (other, store)
         held += other->is_held;
@@ -480,6 +378,6 @@ void prefix_store_release(PrefixStore *store, u32 ticket, bool stays)
     Snapshot *snapshot = &store->snapshots[ticket];
     snapshot->is_held = false;
     if (!stays || store->fixed_bytes == 0)
-        drop_snapshot(store, snapshot);
+        prefix_tree_drop_snapshot(store, snapshot);
     prefix_tree_appraise(store);
 }

@@ -33,6 +33,8 @@ struct PrefixStore {
     u8 *fixed;
     u64 fixed_bytes;
     Stripes stripes;
+    Band *bands;
+    u32 band_count;
     u32 page_tokens;
     u32 context;
     u32 unshared_tokens; // Past these, the expert cache wants what a request does not.
@@ -86,6 +88,20 @@ static inline u32 common_start(const Page *page, const u32 *tokens, u32 count)
 
 // Gets frames ready for the pages of so many tokens, and for a request's snapshots.
 void prefix_tree_expect(PrefixStore *store, u32 tokens);
+Page *prefix_tree_unused_page(PrefixStore *store);
+
+// prefix_eviction.c
+
 // Sets the value of every page and snapshot.
 void prefix_tree_appraise(PrefixStore *store);
-Page *prefix_tree_unused_page(PrefixStore *store);
+void prefix_tree_appraise_snapshot(const PrefixStore *store, Snapshot *snapshot);
+// Of the page and its ancestors.
+void prefix_tree_raise_value(Page *page, f32 value);
+// An unused one if `may_be_unused` and there is one; NULL if there is none at all.
+Snapshot *prefix_tree_cheapest_snapshot(PrefixStore *store, bool may_be_unused);
+// False unless so many frames can be had for what is worth less than `value`.
+bool prefix_tree_make_room(PrefixStore *store, u32 frames, f32 value);
+void prefix_tree_drop_snapshot(PrefixStore *store, Snapshot *snapshot);
+// The first takes all that follows the page with it.
+void prefix_tree_drop_page(PrefixStore *store, Page *first);
+void prefix_tree_forget_page(PrefixStore *store, Page *page);

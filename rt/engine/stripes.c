@@ -15,13 +15,14 @@ static void add_stripes(Stripes *stripes, const Plan *plan, u32 lag)
             const AttentionOp *attention = &op->attention;
             u64 bytes = (u64)attention->kv_heads *
                         kv_record_bytes(attention->kv_format, attention->head_dim);
-            stripes->at[stripes->count++] = (Stripe){attention->keys, bytes, 1, lag};
-            stripes->at[stripes->count++] = (Stripe){attention->values, bytes, 1, lag};
+            stripes->at[stripes->count++] = (Stripe){attention->keys, bytes, 1, lag, STRIPE_KEYS};
+            stripes->at[stripes->count++] =
+                (Stripe){attention->values, bytes, 1, lag, STRIPE_VALUES};
         } else if (op->kind == OP_INDEXER) {
             const IndexerOp *indexer = &op->indexer;
             stripes->at[stripes->count++] =
                 (Stripe){(u8 *)indexer->block_keys, sizeof(bf16) * indexer->head_dim,
-                         indexer->out.block_tokens, lag};
+                         indexer->out.block_tokens, lag, STRIPE_BLOCK_KEYS};
         }
     }
 }
@@ -32,6 +33,38 @@ Stripes stripes_find(Arena *arena, const Plan *trunk, const Plan *mtp)
     add_stripes(&stripes, trunk, 0);
     add_stripes(&stripes, mtp, 1);
     return stripes;
+}
+
+static bool extend_band(Band *band, const Stripe *stripe, u64 page_offset)
+{
+    const Stripe *first = band->first;
+    if (stripe->entry_bytes != first->entry_bytes || stripe->entry_tokens != first->entry_tokens ||
+        stripe->lag != first->lag || stripe->start < first->start)
+        return false;
+    if (band->count == 1) {
+        band->pitch = (u64)(stripe->start - first->start);
+        band->page_pitch = page_offset - band->page_offset;
+    }
+    bool is_next = stripe->start == first->start + band->count * band->pitch &&
+                   page_offset == band->page_offset + band->count * band->page_pitch;
+    band->count += is_next;
+    return is_next;
+}
+
+Band *stripes_band(Arena *arena, Stripes stripes, u32 page_tokens, u32 *count)
+{
+    Band *bands = NEW(arena, Band, stripes.count);
+    Band *latest[STRIPE_KIND_COUNT] = {0};
+    u64 page_offset = 0;
+    *count = 0;
+    for (const Stripe *stripe = stripes.at; stripe < stripes.at + stripes.count; stripe++) {
+        if (!latest[stripe->kind] || !extend_band(latest[stripe->kind], stripe, page_offset)) {
+            latest[stripe->kind] = &bands[(*count)++];
+            *latest[stripe->kind] = (Band){stripe, 1, .page_offset = page_offset};
+        }
+        page_offset += stripe_bytes(stripe, page_tokens);
+    }
+    return bands;
 }
 
 // Lays slots from the stripe's end backwards, and returns how many. `out` may be NULL.

@@ -3,12 +3,20 @@
 #pragma once
 #include "rt/op/backend.h"
 
+typedef enum {
+    STRIPE_KEYS,
+    STRIPE_VALUES,
+    STRIPE_BLOCK_KEYS,
+    STRIPE_KIND_COUNT,
+} StripeKind;
+
 // `entry_bytes` for every `entry_tokens` tokens.
 typedef struct {
     u8 *start;
     u64 entry_bytes;
     u32 entry_tokens;
     u32 lag; // 1 in the MTP layer, where an entry depends on the token after its own.
+    StripeKind kind;
 } Stripe;
 
 typedef struct {
@@ -29,6 +37,18 @@ static inline u64 stripe_offset(const Stripe *stripe, u64 index)
 {
     return stripe_bytes(stripe, index - MIN(stripe->lag, index));
 }
+
+// Stripes that are alike, and evenly spaced both in the backend and in a page, which holds a part
+// of each stripe in order. One transfer moves their parts.
+typedef struct {
+    const Stripe *first;
+    u32 count;
+    u64 pitch;
+    u64 page_offset;
+    u64 page_pitch;
+} Band;
+
+Band *stripes_band(Arena *arena, Stripes stripes, u32 page_tokens, u32 *count);
 
 // All that there is room for, beginning with those that the sequence reaches last.
 SharedSlot *stripes_share(Arena *arena, Stripes stripes, u32 context, u64 slot_bytes, u32 *count);

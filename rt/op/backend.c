@@ -18,3 +18,15 @@ u32 workload_expert_count(const Workload *workload)
         count += workload->expert_layers[i].count;
     return count;
 }
+
+void backend_transfer_pieces(Backend *backend, StridedTransfer transfer)
+{
+    for (u32 i = 0; i < transfer.count; i++) {
+        u8 *in_backend = transfer.in_backend + i * transfer.backend_pitch;
+        u8 *in_host = transfer.in_host + i * transfer.host_pitch;
+        if (transfer.is_up)
+            backend->upload(backend, in_backend, in_host, transfer.piece_bytes);
+        else
+            backend->download(backend, in_host, in_backend, transfer.piece_bytes);
+    }
+}

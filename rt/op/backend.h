@@ -61,6 +61,17 @@ typedef struct {
     u64 fetch_ns;
 } MissCosts;
 
+// Pieces of one size, evenly spaced in the backend and in the host.
+typedef struct {
+    u8 *in_backend;
+    u8 *in_host;
+    u64 piece_bytes;
+    u64 backend_pitch;
+    u64 host_pitch;
+    u32 count;
+    bool is_up;
+} StridedTransfer;
+
 #define BACKEND_MARKS 2
 
 typedef struct Backend Backend;
@@ -111,6 +122,11 @@ struct Backend {
     void (*fetch_used)(Backend *backend, const f32 *uses);
     void (*upload)(Backend *backend, void *to, const void *host, u64 bytes);
     void (*download)(Backend *backend, void *host, const void *from, u64 bytes);
+    // As an upload or a download of each piece, but faster.
+    void (*transfer_strided)(Backend *backend, StridedTransfer transfer);
+    // While it is on, downloads are in order only among themselves, and share the bus with uploads.
+    // Turn it off before anything else is queued.
+    void (*overlap_transfers)(Backend *backend, bool is_on);
     void (*copy)(Backend *backend, void *to, const void *from, u64 bytes);
     void (*run)(Backend *backend, Run run);
     bool (*finish)(Backend *backend, Error *err);
@@ -123,5 +139,8 @@ struct Backend {
 
 // Zeroed host memory that transfers are fast from and to. For start-up only.
 MUST_USE void *backend_map_pinned(Backend *backend, u64 bytes, Error *err);
+
+// Backend.transfer_strided, a piece at a time.
+void backend_transfer_pieces(Backend *backend, StridedTransfer transfer);
 
 u32 workload_expert_count(const Workload *workload);

@@ -42,6 +42,11 @@ static void host_copy(Backend *backend, void *to, const void *from, u64 bytes)
     memcpy(to, from, bytes);
 }
 
+static void host_overlap_transfers(Backend *backend, bool is_on)
+{
+    (void)backend, (void)is_on;
+}
+
 static bool host_finish(Backend *backend, Error *err)
 {
     (void)backend, (void)err;
@@ -72,6 +77,8 @@ Backend host_backend(const char *name)
         .fit_context = host_fit_context,
         .upload = host_copy,
         .download = host_copy,
+        .transfer_strided = backend_transfer_pieces,
+        .overlap_transfers = host_overlap_transfers,
         .copy = host_copy,
         .finish = host_finish,
         .mark = host_mark,

@@ -62,6 +62,38 @@ static void run_or_spoil(Backend *backend, Run run)
     memset((void *)fixed.start, 0xFF, fixed.used);
 }
 
+// Overlapping transfers may run in any order. The CPU's would run as they are queued, so its
+// uploads are put off instead.
+static struct {
+    bool is_on;
+    u32 count;
+    struct {
+        void *to;
+        const void *host;
+        u64 bytes;
+    } uploads[32];
+} overlap;
+
+static void upload_late(Backend *backend, void *to, const void *host, u64 bytes)
+{
+    (void)backend;
+    if (!overlap.is_on) {
+        memcpy(to, host, bytes);
+        return;
+    }
+    cr_assert_lt(overlap.count, COUNT_OF(overlap.uploads));
+    overlap.uploads[overlap.count++] = (__typeof__(*overlap.uploads)){to, host, bytes};
+}
+
+static void switch_overlap(Backend *backend, bool is_on)
+{
+    (void)backend;
+    for (u32 i = 0; i < overlap.count; i++)
+        memcpy(overlap.uploads[i].to, overlap.uploads[i].host, overlap.uploads[i].bytes);
+    overlap.count = 0;
+    overlap.is_on = is_on;
+}
+
 static Engine *open_one(u64 budget_bytes, u32 kv_format)
 {
     EngineOptions options = {.folder = folder_path(""),
@@ -84,6 +116,8 @@ static void open_both(const char *config, u64 budget_bytes, u32 kv_format)
     warm = open_one(budget_bytes, kv_format);
     backend_run = warm->stepper.backend->run;
     warm->stepper.backend->run = run_or_spoil;
+    warm->stepper.backend->upload = upload_late;
+    warm->stepper.backend->overlap_transfers = switch_overlap;
 }
 
 static bool record(void *context, const TokenEvent *event)

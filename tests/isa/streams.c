@@ -59,6 +59,23 @@ Test(isa_streams, a_graph_runs_only_when_launched_and_reads_memory_anew)
     cr_assert_eq(pinned.of[5][0], 3);
 }
 
+Test(isa_streams, a_2d_copy_has_a_pitch_on_each_side)
+{
+    char text[] = "........";
+    char sent[] = "ab-cd";
+    char received[] = "======";
+    char *on_device = gpu_upload(text, sizeof text);
+    CuCopySide device = {.memory = CU_MEMORY_DEVICE, .device = on_device + 1, .pitch = 5};
+    CuCopy2D up = {{.memory = CU_MEMORY_HOST, .host = sent, .pitch = 3}, device, 2, 2};
+    CuCopy2D down = {device, {.memory = CU_MEMORY_HOST, .host = received, .pitch = 4}, 2, 2};
+    MUST(cuMemcpy2DAsync_v2, &up, gpu.stream);
+    MUST(cuMemcpy2DAsync_v2, &down, gpu.stream);
+    MUST(cuMemcpyDtoHAsync_v2, text, on_device, sizeof text, gpu.stream);
+    MUST(cuStreamSynchronize, gpu.stream);
+    cr_expect_str_eq(text, ".ab...cd");
+    cr_expect_str_eq(received, "ab==cd");
+}
+
 Test(isa_streams, synchronising_spoils_a_capture)
 {
     CuGraph graph;

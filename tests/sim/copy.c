@@ -59,6 +59,34 @@ CuResult cuMemcpyDtoHAsync_v2(void *host, const void *from, u64 bytes, CuStream 
     return is_staged(host, stream) ? stream_finish(stream) : result;
 }
 
+CuResult cuMemcpy2DAsync_v2(const CuCopy2D *copy, CuStream stream)
+{
+    bool is_up = copy->from.memory == CU_MEMORY_HOST;
+    CuCopySide host = is_up ? copy->from : copy->to;
+    CuCopySide device = is_up ? copy->to : copy->from;
+    {
+        ENTER_DRIVER();
+        if (host.memory != CU_MEMORY_HOST || device.memory != CU_MEMORY_DEVICE || copy->rows == 0)
+            return sim_refuse(CU_INVALID_VALUE, "only 2D copies across the bus are simulated");
+        if (MIN(host.pitch, device.pitch) < copy->row_bytes ||
+            MAX(host.pitch, device.pitch) > INT32_MAX)
+            return sim_refuse(CU_INVALID_VALUE, "a 2D copy's pitch is out of range");
+        Location whole;
+        if (locate_device(device.device, (copy->rows - 1) * device.pitch + copy->row_bytes,
+                          &whole) ||
+            check_host(host.host, (copy->rows - 1) * host.pitch + copy->row_bytes))
+            return CU_INVALID_VALUE;
+    }
+    CuResult result = CU_SUCCESS;
+    for (u64 row = 0; row < copy->rows && !result; row++) {
+        u8 *in_host = (u8 *)host.host + row * host.pitch;
+        u8 *in_device = (u8 *)device.device + row * device.pitch;
+        result = is_up ? cuMemcpyHtoDAsync_v2(in_device, in_host, copy->row_bytes, stream)
+                       : cuMemcpyDtoHAsync_v2(in_host, in_device, copy->row_bytes, stream);
+    }
+    return result;
+}
+
 CuResult cuMemcpyDtoDAsync_v2(void *to, const void *from, u64 bytes, CuStream stream)
 {
     ENTER_DRIVER();

@@ -194,6 +194,9 @@ CuResult cuDeviceGetAttribute(int *value, int attribute, int device)
     case CU_DEVICE_KERNEL_TIMEOUT:
         *value = getenv("NIBBLE_SIM_WATCHDOG") != NULL;
         break;
+    case CU_DEVICE_MAX_PITCH:
+        *value = INT32_MAX;
+        break;
     case CU_DEVICE_L2_BYTES: // There is no cache, and a small one is quick to sweep.
         *value = 4 * KIB;
         break;
