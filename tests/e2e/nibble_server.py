@@ -26,6 +26,15 @@ def device_environment(device, extra=None):
     return {**os.environ, **simulator, **(extra or {})}
 
 
+def is_sanitized():
+    return re.search(rb"__[at]san_init", NIBBLE.read_bytes()) is not None
+
+
+def capped(gib):
+    """A launcher that limits address space, but not for a sanitizer, which reserves terabytes."""
+    return () if is_sanitized() else ("sh", "-c", f'ulimit -v {gib << 20}; exec "$@"', "sh")
+
+
 def run_nibble(*arguments, device=None, env=None, stdin=""):
     """Runs one command to its end."""
     flags = device_flags(device) if device else []

@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 import pytest
-from nibble_server import run_nibble, serve
+from nibble_server import capped, run_nibble, serve
 from PIL import Image, ImageOps
 
 from tests.oracle.vision import data_url, picture, saved
@@ -29,8 +29,7 @@ def model(vision_checkpoint):
 
 @pytest.fixture(scope="module")
 def server(model):
-    capped = ("sh", "-c", f'ulimit -v {4 << 20}; exec "$@"', "sh")
-    with serve(model, *FLAGS, "--prefix-cache-mem", 0, launcher=capped) as running:
+    with serve(model, *FLAGS, "--prefix-cache-mem", 0, launcher=capped(4)) as running:
         yield running
 
 

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 
 import pytest
-from nibble_server import serve
+from nibble_server import capped, is_sanitized, serve
 from scripted_model import HELLO
 from test_api import CHAT, complete, user
 from test_http import ENDLESS, HEALTH, MAX_CONNECTIONS, Client, post
@@ -12,6 +12,7 @@ from test_toy import MODEL
 
 COUNT = "/v1/messages/count_tokens"
 MOST_COUNTED = 1 << 20
+needs_cap = pytest.mark.skipif(is_sanitized(), reason="a sanitizer cannot start under `ulimit -v`")
 
 
 def message(server, path, body, status):
@@ -74,10 +75,6 @@ def looping(body):
     return "{% for a in range(99999) %}{% for b in range(99999) %}" + body + "{% endfor %}" * 2
 
 
-def capped(gib):
-    return ("sh", "-c", f'ulimit -v {gib << 20}; exec "$@"', "sh")
-
-
 @pytest.mark.parametrize(
     ("template", "status", "cause"),
     [
@@ -95,6 +92,7 @@ def test_a_runaway_template_is_stopped(scripted, tmp_path, template, status, cau
         assert complete(server, "[hello]")["text"] == HELLO
 
 
+@needs_cap
 def test_a_limit_on_address_space_lowers_the_others(scripted):
     with serve(scripted, "--time-slice", 0, launcher=capped(4)) as server:
         assert "8 requests, with bodies of up to 4 MiB" in server.log()
@@ -107,6 +105,7 @@ def test_a_limit_on_address_space_lowers_the_others(scripted):
             assert "at most 8" in message(server, "/v1/completions", ENDLESS, 503)
 
 
+@needs_cap
 def test_the_toy_answers_within_4_gib_of_address_space():
     with serve(MODEL, launcher=capped(4)) as server:
         reply = server.post(CHAT, {"messages": user("What is 12 + 30?"), "temperature": 0})
