@@ -2,11 +2,13 @@
 
 import argparse
 import collections
+import re
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.e2e.nibble_server import ROOT
 from tests.faults.scenarios import SCENARIOS
 from tests.faults.sweep import Call, Sweep
 
@@ -28,6 +30,11 @@ def list_trials(sweeps: dict[str, Sweep]) -> list[Trial]:
     return [trial for _, trial in sorted(ranked, key=lambda pair: pair[0])]
 
 
+def uncalled(sweeps: dict[str, Sweep]) -> list[str]:
+    known = set(re.findall(r"X\((cu\w+)", (ROOT / "rt/cuda/driver.h").read_text()))
+    return sorted(known - {call.name for sweep in sweeps.values() for call in sweep.calls})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", help=", ".join(SCENARIOS))
@@ -45,6 +52,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         sweeps = {name: Sweep(name, Path(folder) / name) for name in options.scenarios or SCENARIOS}
+        print("no scenario fails", ", ".join(uncalled(sweeps)), flush=True)
         for outcome in pool.map(attempt, list_trials(sweeps)):
             counts[outcome] += 1
             if counts.total() % 250 == 0:

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,6 +43,7 @@ static _Thread_local const u8
 
 __attribute__((constructor)) static void read_settings(void)
 {
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); // A tiny model would spend its time clearing huge pages.
     const char *list = getenv("NIBBLE_FAULT_LIST");
     char *rest = getenv("NIBBLE_FAULT");
     fault.list = list ? fopen(list, "we") : NULL;

@@ -8,7 +8,8 @@ from typing import Any
 from tests.e2e.nibble_server import run_nibble
 from tests.oracle import recipes, vision
 from tests.oracle.checkpoint import Recipe, write_checkpoint
-from tests.oracle.layout import Config
+from tests.oracle.formats import Format
+from tests.oracle.layout import Config, Storage
 
 Body = dict[str, Any]
 
@@ -20,20 +21,29 @@ SHAPES: Config = {
     "num_key_value_heads": 1,
     "linear_num_key_heads": 1,
     "linear_num_value_heads": 1,
-    "num_experts": 16,
+    "num_experts": 8,
     "num_experts_per_tok": 2,
 }
 FLASH: Config = recipes.TINY_FLASH_NEXT | SHAPES | {"hc_count": 2, "split_ngram_parts": 2}
 MIXTURE: Config = recipes.TINY_MIXTURE | SHAPES
 # RAM holds at least a layer's experts, so it takes more layers to leave half of them on disk.
 DEEP: Config = {"num_hidden_layers": 4, "layer_types": SHAPES["layer_types"] * 2}
+# A long pass needs half of the experts to outweigh its buffers and a layer's experts.
+HEAVY: Config = {
+    "num_hidden_layers": 6,
+    "layer_types": ["linear_attention"] * 5 + ["full_attention"],
+    "num_experts": 24,
+    "num_experts_per_tok": 1,
+    "moe_intermediate_size": 256,
+    "shared_expert_intermediate_size": 32,
+}
 MODELS = {
     "flash": ("qwen4_exp", FLASH),
     "mtp": ("qwen3_5_moe", MIXTURE | {"mtp_num_hidden_layers": 1}),
     "deep flash": ("qwen4_exp", FLASH | DEEP),
     "deep mtp": ("qwen3_5_moe", MIXTURE | DEEP | {"mtp_num_hidden_layers": 1}),
     "mixture": ("qwen3_5_moe", MIXTURE),
-    "many experts": ("qwen4_exp", FLASH | DEEP | {"num_experts": 512}),
+    "heavy": ("qwen4_exp", FLASH | HEAVY),
     "tower": ("qwen3_5_moe", MIXTURE),
 }
 
@@ -59,23 +69,34 @@ class Scenario:
     model: str
     flags: str
     requests: list[Body]
-    shown: str  # By `inspect` or the log, if the scenario is what its name says.
+    shown: str  # A pattern in `inspect` and then the log, if the scenario is what its name says.
     device: str = "sim"
     lacks_ram: bool = False  # For half of the experts.
-    has_ring: bool = True
+    env: dict[str, str] = dataclasses.field(default_factory=dict)
+    restarts: bool = False  # From the state that an earlier server saved after these requests.
 
 
 ON_DISK = f"{OFFLOAD} --ple-backend disk"
+NO_RING = {"NIBBLE_FAULT_NO_RING": "1"}
+RTX_50_WITH_DISPLAY = {"NIBBLE_SIM_ARCH": "sm_120", "NIBBLE_SIM_WATCHDOG": "1"}
 SCENARIOS = {
     "drafts": Scenario("mtp", "--speculative-num-steps 1", [DRAFTED], "drafting   mtp"),
     "run-ahead": Scenario("flash", f"{NO_DRAFTS} --ple-backend pinned", [DRAFTED], "fused"),
     "hybrid": Scenario("mixture", f"{NO_DRAFTS} {HYBRID}", [SCORED], "hybrid"),
     "restore": Scenario("mixture", OFFLOAD, [CACHED, CACHED], "resumed at 1"),
+    "restart": Scenario("mixture", OFFLOAD, [CACHED], "and the hot experts", restarts=True),
+    "rtx-50": Scenario(
+        "mixture",
+        f"{NO_DRAFTS} {HYBRID} --moe-hybrid-max-fetch 0 --gpu GPU-0011",
+        [SCORED | {"max_tokens": 5}],
+        "on nibble simulator .sm_120",
+        env=RTX_50_WITH_DISPLAY,
+    ),
     "long": Scenario(
-        "many experts",
-        f"{NO_DRAFTS} --moe-strategy offload --vram 913M --max-seq-len-override 512",
+        "heavy",
+        f"{NO_DRAFTS} --moe-strategy offload --vram 908M --max-seq-len-override 264",
         [LONG],
-        "prefilled 512 at a time",
+        "prefilled 264 at a time.*prefill chunk 256",
     ),
     "image": Scenario("tower", f"{NO_DRAFTS} --image-max-tokens 4", [SEEING], "encoded 1"),
     "image-cpu": Scenario("tower", "--image-max-tokens 4", [SEEING], "encoded 1", "cpu"),
@@ -88,12 +109,13 @@ SCENARIOS = {
         lacks_ram=True,
     ),
     "disk-cpu": Scenario("deep flash", ON_DISK, [SCORED, CHAT], "read from disk", "cpu", True),
-    "disk-pread": Scenario("deep flash", ON_DISK, [SCORED], "read from disk", "cpu", True, False),
+    "disk-pread": Scenario("deep flash", ON_DISK, [SCORED], "read from disk", "cpu", True, NO_RING),
 }
 
 
 def write_model(name: str, folder: Path) -> None:
-    recipe = Recipe(recipes.make_config(*MODELS[name]), recipes.NVIDIA_FLASH_NEXT)
+    storage = Storage(table=Format.FP8) if name == "heavy" else recipes.NVIDIA_FLASH_NEXT
+    recipe = Recipe(recipes.make_config(*MODELS[name]), storage)
     if name == "tower":
         vision.write_vision_checkpoint(folder, "qwen3.5-moe", recipe)
     else:

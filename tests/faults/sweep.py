@@ -7,6 +7,8 @@ import http.client
 import json
 import os
 import re
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,13 +99,17 @@ class Sweep:
         self.model.mkdir(parents=True, exist_ok=True)
         write_model(self.scenario.model, self.model)
         self.flags = flags_of(self.scenario, self.model)
+        self.state = folder / "state"
+        if self.scenario.restarts:
+            self.save_state()
         with self.serve({"NIBBLE_FAULT_LIST": str(folder / "calls")}) as server:
             assert starts(server), server.log()
             self.answers = [ask(server, body) for body in self.scenario.requests]
             assert all(answer.text and not answer.error for answer in self.answers), self.answers
             server.stop()
             plan = run_nibble("inspect", self.model, *self.flags, device=self.scenario.device)
-            assert self.scenario.shown in plan.stdout + server.log(), plan.stdout + server.log()
+            shown = plan.stdout + server.log()
+            assert re.search(self.scenario.shown, shown, re.S), shown
         seen: collections.Counter[str] = collections.Counter()
         self.calls = []
         for call, site, stack in map(str.split, (folder / "calls").read_text().splitlines()):
@@ -112,10 +118,21 @@ class Sweep:
 
     @contextlib.contextmanager
     def serve(self, env: dict[str, str]) -> Iterator[Server]:
-        env |= {} if self.scenario.has_ring else {"NIBBLE_FAULT_NO_RING": "1"}
+        env = {"NIBBLE_SIM_LAZY": "1"} | self.scenario.env | env
         launch = {"device": self.scenario.device, "env": env, "wait": False, "program": FAULTY}
-        with serve(self.model, *self.flags, **launch) as server:
-            yield server
+        with contextlib.ExitStack() as stack:
+            flags = self.flags
+            if self.scenario.restarts:
+                copy = stack.enter_context(tempfile.TemporaryDirectory())
+                shutil.copytree(self.state, copy, dirs_exist_ok=True)
+                flags = [*flags, "--state-dir", copy]
+            yield stack.enter_context(serve(self.model, *flags, **launch))
+
+    def save_state(self) -> None:
+        launch = {"device": self.scenario.device, "program": FAULTY}
+        with serve(self.model, *self.flags, "--state-dir", self.state, **launch) as server:
+            for body in self.scenario.requests:
+                ask(server, body)
 
     def first_error(self, server: Server) -> str:
         for body, right in zip(self.scenario.requests, self.answers, strict=True):

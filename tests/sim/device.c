@@ -88,6 +88,7 @@ CuResult cuInit(u32 flags)
         !read_number("NIBBLE_SIM_STUCK_GRAPH", 0, &sim.stuck_graph) ||
         !read_number("NIBBLE_SIM_FAULTY_MMA", 0, &sim.faulty_mma) ||
         !read_number("NIBBLE_SIM_REPORT_MMA", 0, &sim.reports_mmas) ||
+        !read_number("NIBBLE_SIM_LAZY", 0, &sim.is_lazy) ||
         !read_number("NIBBLE_SIM_PINNABLE_KIB", UINT32_MAX * KIB, &pinnable_kib) ||
         !read_number("NIBBLE_SIM_VRAM_MIB", 8192, &vram_mib))
         return CU_INVALID_VALUE;

@@ -19,7 +19,7 @@ INLINE u32 first_lane(u32 lanes)
 }
 
 typedef struct {
-    const Kernel *kernel;
+    Kernel *kernel;
     u32 grid[3];
     u32 block[3];
     u32 dynamic_shared_bytes;

@@ -49,6 +49,7 @@ CuResult cuModuleLoadDataEx(CuModule *module, const void *text, u32 count, int *
     u64 bytes = strlen(text) + 1;
     *module = ALLOCATE(Module, 1);
     (*module)->text = memcpy(sim_allocate(bytes), text, bytes);
+    (*module)->is_lazy = sim.is_lazy;
     Error err;
     if (!module_parse(*module, &err)) {
         write_error_log(err.message, count, options, values);
@@ -56,6 +57,23 @@ CuResult cuModuleLoadDataEx(CuModule *module, const void *text, u32 count, int *
     }
     const char *folder = getenv("NIBBLE_SIM_DUMP");
     return folder && *folder && (*module)->kernels.count ? dump(*module, folder) : CU_SUCCESS;
+}
+
+CuResult kernel_complete(Kernel *kernel)
+{
+    if (!kernel->unparsed_text)
+        return CU_SUCCESS;
+    Module whole = {.text = kernel->unparsed_text};
+    Error err;
+    if (!module_parse(&whole, &err))
+        return sim_refuse(CU_INVALID_PTX, "%s", err.message);
+    whole.kernels.items[0].max_dynamic_shared_bytes = kernel->max_dynamic_shared_bytes;
+    free(kernel->parameters.items);
+    free(kernel->constants.items);
+    free(kernel->row_names.items);
+    *kernel = whole.kernels.items[0];
+    free(whole.kernels.items);
+    return CU_SUCCESS;
 }
 
 CuResult cuModuleGetFunction(CuFunction *function, CuModule module, const char *name)

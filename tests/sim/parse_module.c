@@ -236,6 +236,12 @@ static void parse_kernel(Parser *parser)
         lexer_expect(lexer, ")");
     }
     parse_kernel_directives(lexer, kernel);
+    if (parser->module->is_lazy) {
+        kernel->unparsed_text = parser->module->text;
+        kernel->max_dynamic_shared_bytes = STATIC_SHARED_LIMIT;
+        lexer->token.kind = TOKEN_END;
+        return;
+    }
     parse_scope(parser);
     if (parser->branches.count) {
         Branch branch = parser->branches.items[0];

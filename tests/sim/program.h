@@ -206,13 +206,17 @@ typedef struct CuFunction {
     u32 max_dynamic_shared_bytes;
     u32 required_block[3]; // Zeros without .reqntid.
     u32 max_threads;       // Zero without .maxntid.
+    char *unparsed_text;   // Its module's, until the body has been parsed.
 } Kernel;
 
 typedef struct CuModule {
     char *text;
     u32 arch;
+    bool is_lazy; // Parsing stops at the first kernel's body.
     LIST(Kernel) kernels;
 } Module;
 
 // Decodes module->text, or says in `err` what is wrong and where.
 MUST_USE bool module_parse(Module *module, Error *err);
+// Parses the body, if its module has left that for later.
+CuResult kernel_complete(Kernel *kernel);

@@ -47,6 +47,7 @@ typedef struct {
     u64 stuck_graph;   // Likewise, one that never ends.
     u64 faulty_mma;    // 1 spoils the FP4 mma, and 2 those of FP8.
     u64 reports_mmas;
+    u64 is_lazy;           // A kernel's body is parsed when it first runs.
     u64 scaled_mmas;       // In the current launch.
     CuResult sticky_error; // After a trap, every call fails with it.
 } Simulator;

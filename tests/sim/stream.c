@@ -80,7 +80,9 @@ static void run_work(const Work *work)
     struct timespec now;
     switch (work->kind) {
     case WORK_KERNEL:
-        sim.sticky_error = launch_run(&work->launch);
+        sim.sticky_error = kernel_complete(work->launch.kernel);
+        if (!sim.sticky_error)
+            sim.sticky_error = launch_run(&work->launch);
         break;
     case WORK_COPY:
         memory_copy(work->copy.to, work->copy.from, work->copy.bytes);
