@@ -117,6 +117,12 @@ bool private_folder_set_date(PrivateFolder folder, const char *name, u64 date_ns
                      AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+u64 private_folder_changed_ns(PrivateFolder folder)
+{
+    struct stat status;
+    return fstat(folder.descriptor, &status) == 0 ? nanoseconds(status.st_mtim) : 0;
+}
+
 void private_folder_remove(PrivateFolder folder, const char *name)
 {
     unlinkat(folder.descriptor, name, 0);

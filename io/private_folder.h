@@ -26,5 +26,7 @@ MUST_USE bool private_folder_write(PrivateFolder folder, const char *name, const
                                    Str bytes, Error *err);
 // False if there is no such file.
 bool private_folder_set_date(PrivateFolder folder, const char *name, u64 date_ns);
+// The folder's own date, which moves when a name comes or goes.
+u64 private_folder_changed_ns(PrivateFolder folder);
 void private_folder_remove(PrivateFolder folder, const char *name);
 u64 private_folder_now_ns(void);

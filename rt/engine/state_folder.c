@@ -200,17 +200,25 @@ static int compare_owned(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static bool make_room_while_locked(StateFolder *folder, u64 bytes, Error *err)
+// It opens every file, so it is skipped while the last count holds and leaves enough.
+static bool make_room_while_locked(StateFolder *folder, u64 wanted_bytes, Error *err)
 {
+    PrivateFile draft;
+    if (is_ours(folder, DRAFT_NAME, &draft))
+        private_folder_remove(folder->files, DRAFT_NAME);
+    if (private_folder_changed_ns(folder->files) != folder->changed_ns)
+        folder->free_bytes = 0;
+    if (folder->free_bytes > 0 && wanted_bytes <= folder->free_bytes)
+        return true;
+
     Arena scratch = folder->scratch;
     FolderListing listing;
     Owned *owned;
     if (!file_list_folder(&scratch, folder->path, &listing, err) ||
         !(owned = TRY_NEW(&scratch, Owned, listing.count + 1, err)))
         return false;
-    if (is_ours(folder, DRAFT_NAME, &owned->file))
-        private_folder_remove(folder->files, DRAFT_NAME);
     u32 count = 0;
+    u64 bytes = 0;
     for (u32 i = 0; i < listing.count; i++) {
         owned[count].name = listing.names[i].at;
         if (read_name(listing.names[i], &(StateKey){0}) &&
@@ -218,18 +226,27 @@ static bool make_room_while_locked(StateFolder *folder, u64 bytes, Error *err)
             bytes += owned[count++].file.bytes;
     }
     qsort(owned, count, sizeof *owned, compare_owned);
-    for (u32 i = 0; i < count && bytes > folder->budget_bytes; i++) {
+    for (u32 i = 0; i < count && bytes + wanted_bytes > folder->budget_bytes; i++) {
         private_folder_remove(folder->files, owned[i].name);
         bytes -= owned[i].file.bytes;
     }
+    folder->free_bytes = folder->budget_bytes - bytes;
     return true;
+}
+
+// The kernel dates a change by a coarse clock. A finer date of ours differs from the next one's.
+static void unlock(StateFolder *folder)
+{
+    private_folder_set_date(folder->files, ".", private_folder_now_ns());
+    folder->changed_ns = private_folder_changed_ns(folder->files);
+    private_folder_unlock(folder->files);
 }
 
 bool state_folder_make_room(StateFolder *folder, u64 bytes, Error *err)
 {
     private_folder_lock(folder->files);
     bool ok = make_room_while_locked(folder, bytes, err);
-    private_folder_unlock(folder->files);
+    unlock(folder);
     return ok;
 }
 
@@ -243,7 +260,8 @@ bool state_folder_write(StateFolder *folder, StateHeader header, u64 date_ns, Er
               private_folder_write(folder->files, name.at, DRAFT_NAME, file, err);
     if (ok)
         private_folder_set_date(folder->files, name.at, date_ns);
-    private_folder_unlock(folder->files);
+    folder->free_bytes -= MIN(folder->free_bytes, file.length);
+    unlock(folder);
 
     StateKey *rejected = find_rejected(folder, key);
     if (ok && rejected)

@@ -15,6 +15,8 @@ typedef struct {
     const char *path;
     PrivateFolder files;
     u64 budget_bytes;
+    u64 free_bytes; // Of the budget, for as long as the folder's date is `changed_ns`.
+    u64 changed_ns;
     u64 identity;
     u64 image_secret;
     u64 weights_name; // Of the file that has the checkpoint's digest.

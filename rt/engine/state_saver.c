@@ -47,13 +47,15 @@ static bool renew(StateSaver *saver)
     saver->date_ns = private_folder_now_ns();
     state_folder_renew(folder, (StateKey){0, STATE_SECRET_NAME}, saver->date_ns);
     state_folder_renew(folder, (StateKey){0, folder->weights_name}, saver->date_ns);
+    u64 missing_bytes = 0;
     for (u32 i = 0; i < saver->count; i++) {
         const StateHeader *header = &saver->records[i].header;
         StateKey key = {folder->identity, header->name};
         saver->is_missing[i] =
             !state_folder_renew(folder, key, date_of(saver, i)) || header->kind == STATE_HOT_SET;
+        missing_bytes += saver->is_missing[i] ? state_file_bytes(header) : 0;
     }
-    return state_folder_make_room(folder, 0, &saver->err);
+    return state_folder_make_room(folder, missing_bytes, &saver->err);
 }
 
 static bool write_current(StateSaver *saver)
