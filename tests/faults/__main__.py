@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.e2e.nibble_server import ROOT
 from tests.faults.scenarios import SCENARIOS
-from tests.faults.sweep import Call, Sweep
+from tests.faults.sweep import NOT_REACHED, Call, Sweep
 
 Trial = tuple[str, Call, str]  # With its scenario and its manner.
 
@@ -45,10 +45,13 @@ def main() -> None:
     def attempt(trial: Trial) -> str:
         name, call, manner = trial
         try:
-            return f"{call.kind()}: {sweeps[name].inject(call, manner)}"
+            outcome = sweeps[name].inject(call, manner)
         except AssertionError as error:
             print(f"FAILED {name}: {error}", flush=True)
             return "FAILED"
+        if outcome == NOT_REACHED:
+            print(f"{outcome} in {name}: {call}", flush=True)
+        return f"{call.kind()}: {outcome}"
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         sweeps = {name: Sweep(name, Path(folder) / name) for name in options.scenarios or SCENARIOS}

@@ -52,6 +52,7 @@ SCORED: Body = GREEDY | {"prompt": [40, 41, 42], "max_tokens": 3, "logprobs": 0}
 DRAFTED: Body = GREEDY | {"prompt": [7, 8, 9, 7, 8], "max_tokens": 5}
 CHAT: Body = GREEDY | {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
 CACHED: Body = SCORED | {"prompt": list(range(50, 62)), "max_tokens": 2}
+CONTINUED: Body = CACHED | {"prompt": list(range(50, 70))}
 LONG: Body = SCORED | {"prompt": [i % 7 for i in range(260)], "max_tokens": 2}
 IMAGE = {"url": vision.data_url(vision.saved(vision.picture("first", (64, 64))))}
 SEEING: Body = CHAT | {
@@ -73,7 +74,7 @@ class Scenario:
     device: str = "sim"
     lacks_ram: bool = False  # For half of the experts.
     env: dict[str, str] = dataclasses.field(default_factory=dict)
-    restarts: bool = False  # From the state that an earlier server saved after these requests.
+    saved: Body | None = None  # A request whose state an earlier server has left.
 
 
 ON_DISK = f"{OFFLOAD} --ple-backend disk"
@@ -84,7 +85,7 @@ SCENARIOS = {
     "run-ahead": Scenario("flash", f"{NO_DRAFTS} --ple-backend pinned", [DRAFTED], "fused"),
     "hybrid": Scenario("mixture", f"{NO_DRAFTS} {HYBRID}", [SCORED], "hybrid"),
     "restore": Scenario("mixture", OFFLOAD, [CACHED, CACHED], "resumed at 1"),
-    "restart": Scenario("mixture", OFFLOAD, [CACHED], "and the hot experts", restarts=True),
+    "restart": Scenario("mixture", OFFLOAD, [CONTINUED], "hot experts.*resumed at 1", saved=CACHED),
     "rtx-50": Scenario(
         "mixture",
         f"{NO_DRAFTS} {HYBRID} --moe-hybrid-max-fetch 0 --gpu GPU-0011",

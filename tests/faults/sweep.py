@@ -28,6 +28,7 @@ READ_MANNERS = {
     "read-setting": ("error",),
 }
 DRIVER_MANNERS = ("refused", "lost")
+NOT_REACHED = "not reached"  # How often a thread polls depends on timing.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,10 +100,12 @@ class Sweep:
         self.model.mkdir(parents=True, exist_ok=True)
         write_model(self.scenario.model, self.model)
         self.flags = flags_of(self.scenario, self.model)
-        self.state = folder / "state"
-        if self.scenario.restarts:
-            self.save_state()
-        with self.serve({"NIBBLE_FAULT_LIST": str(folder / "calls")}) as server:
+        self.saved_state = folder / "state"
+        if self.scenario.saved:
+            with self.serve({}, self.saved_state) as server:
+                assert starts(server) and not ask(server, self.scenario.saved).error, server.log()
+        listing = {"NIBBLE_FAULT_LIST": str(folder / "calls")}
+        with self.own_state() as state, self.serve(listing, state) as server:
             assert starts(server), server.log()
             self.answers = [ask(server, body) for body in self.scenario.requests]
             assert all(answer.text and not answer.error for answer in self.answers), self.answers
@@ -117,22 +120,21 @@ class Sweep:
             seen[stack] += 1
 
     @contextlib.contextmanager
-    def serve(self, env: dict[str, str]) -> Iterator[Server]:
-        env = {"NIBBLE_SIM_LAZY": "1"} | self.scenario.env | env
-        launch = {"device": self.scenario.device, "env": env, "wait": False, "program": FAULTY}
-        with contextlib.ExitStack() as stack:
-            flags = self.flags
-            if self.scenario.restarts:
-                copy = stack.enter_context(tempfile.TemporaryDirectory())
-                shutil.copytree(self.state, copy, dirs_exist_ok=True)
-                flags = [*flags, "--state-dir", copy]
-            yield stack.enter_context(serve(self.model, *flags, **launch))
+    def own_state(self) -> Iterator[Path | None]:
+        """A copy of the saved state, if the scenario has one."""
+        if not self.scenario.saved:
+            yield None
+            return
+        with tempfile.TemporaryDirectory() as copy:
+            yield Path(shutil.copytree(self.saved_state, copy, dirs_exist_ok=True))
 
-    def save_state(self) -> None:
-        launch = {"device": self.scenario.device, "program": FAULTY}
-        with serve(self.model, *self.flags, "--state-dir", self.state, **launch) as server:
-            for body in self.scenario.requests:
-                ask(server, body)
+    @contextlib.contextmanager
+    def serve(self, env: dict[str, str], state: Path | None) -> Iterator[Server]:
+        env = {"NIBBLE_SIM_LAZY": "1"} | self.scenario.env | env
+        flags = [*self.flags, "--state-dir", state] if state else self.flags
+        launch = {"device": self.scenario.device, "env": env, "wait": False, "program": FAULTY}
+        with serve(self.model, *flags, **launch) as server:
+            yield server
 
     def first_error(self, server: Server) -> str:
         for body, right in zip(self.scenario.requests, self.answers, strict=True):
@@ -150,7 +152,7 @@ class Sweep:
             assert call.is_named_in(server.log().splitlines()[-1]), "the cause is not named"
             return "refused to start"
         if not (error := self.first_error(server)):
-            return "answered rightly" if "injected" in server.log() else "not reached"
+            return "answered rightly"
         assert may_fail and call.is_named_in(error), f"the cause is not named: {error}"
         if call.name not in READ_MANNERS:
             assert server.process.wait(PATIENCE_S) == 1, server.process.returncode
@@ -160,8 +162,14 @@ class Sweep:
 
     def inject(self, call: Call, manner: str) -> str:
         """The outcome, if it is an acceptable one."""
-        with self.serve({"NIBBLE_FAULT": f"{call.stack} {call.earlier} {manner}"}) as server:
+        fault = {"NIBBLE_FAULT": f"{call.stack} {call.earlier} {manner}"}
+        with self.own_state() as state, self.serve(fault, state) as server:
             try:
-                return self.judge(server, call, manner)
+                outcome = self.judge(server, call, manner)
+                assert server.stop() in (0, 1), f"it ends with {server.process.returncode}"
+                if state and outcome != "refused to start":
+                    with self.serve({}, state) as successor:
+                        assert starts(successor) and not self.first_error(successor)
+                return outcome if "injected" in server.log() else NOT_REACHED
             except Exception as error:
                 raise AssertionError(f"{call}, {manner}: {error!r}\n{server.log()}") from error

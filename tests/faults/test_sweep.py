@@ -27,6 +27,12 @@ def test_a_failure_deep_in_a_request_fails_the_request(name, called, tmp_path):
     assert sweep.inject(call, call.manners()[0]).startswith("failed the request")
 
 
+def test_saving_reads_a_file_once_and_not_for_each_that_it_writes(tmp_path):
+    sweep = Sweep("restart", tmp_path)
+    files = len(list(sweep.saved_state.iterdir()))
+    assert max(call.earlier for call in sweep.calls if call.name == "read") < files
+
+
 @pytest.mark.parametrize(
     ("name", "calls"),
     [
