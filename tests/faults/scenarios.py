@@ -28,6 +28,11 @@ FLASH: Config = recipes.TINY_FLASH_NEXT | SHAPES | {"hc_count": 2, "split_ngram_
 MIXTURE: Config = recipes.TINY_MIXTURE | SHAPES
 # RAM holds at least a layer's experts, so it takes more layers to leave half of them on disk.
 DEEP: Config = {"num_hidden_layers": 4, "layer_types": SHAPES["layer_types"] * 2}
+# A page moves in strided copies only if two layers have keys.
+STRIDED: Config = {
+    "num_hidden_layers": 3,
+    "layer_types": [*SHAPES["layer_types"], "full_attention"],
+}
 # A long pass needs half of the experts to outweigh its buffers and a layer's experts.
 HEAVY: Config = {
     "num_hidden_layers": 6,
@@ -43,9 +48,12 @@ MODELS = {
     "deep flash": ("qwen4_exp", FLASH | DEEP),
     "deep mtp": ("qwen3_5_moe", MIXTURE | DEEP | {"mtp_num_hidden_layers": 1}),
     "mixture": ("qwen3_5_moe", MIXTURE),
+    "strided": ("qwen3_5_moe", MIXTURE | STRIDED),
+    "many experts": ("qwen3_5_moe", MIXTURE | {"num_experts": 96, "num_experts_per_tok": 8}),
     "heavy": ("qwen4_exp", FLASH | HEAVY),
     "tower": ("qwen3_5_moe", MIXTURE),
 }
+IN_BF16 = ("many experts", "heavy")  # Such an expert takes one copy, and not three.
 
 GREEDY: Body = {"temperature": 0, "ignore_eos": True, "stream": True}
 SCORED: Body = GREEDY | {"prompt": [40, 41, 42], "max_tokens": 3, "logprobs": 0}
@@ -53,6 +61,10 @@ DRAFTED: Body = GREEDY | {"prompt": [7, 8, 9, 7, 8], "max_tokens": 5}
 CHAT: Body = GREEDY | {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
 CACHED: Body = SCORED | {"prompt": list(range(50, 62)), "max_tokens": 2}
 CONTINUED: Body = CACHED | {"prompt": list(range(50, 70))}
+OTHER: Body = CACHED | {"prompt": list(range(80, 92)), "max_tokens": 1}
+SHARED: Body = SCORED | {"prompt": list(range(50, 84)), "max_tokens": 1}
+FORMAT = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "minLength": 20}}}
+FORMATTED: Body = DRAFTED | {"response_format": FORMAT, "max_tokens": 4}
 LONG: Body = SCORED | {"prompt": [i % 7 for i in range(260)], "max_tokens": 2}
 IMAGE = {"url": vision.data_url(vision.saved(vision.picture("first", (64, 64))))}
 SEEING: Body = CHAT | {
@@ -74,6 +86,7 @@ class Scenario:
     device: str = "sim"
     lacks_ram: bool = False  # For half of the experts.
     env: dict[str, str] = dataclasses.field(default_factory=dict)
+    makes: str = ""  # A call that shows the same, where no line does.
     saved: Body | None = None  # A request whose state an earlier server has left.
 
 
@@ -84,14 +97,31 @@ SCENARIOS = {
     "drafts": Scenario("mtp", "--speculative-num-steps 1", [DRAFTED], "drafting   mtp"),
     "run-ahead": Scenario("flash", f"{NO_DRAFTS} --ple-backend pinned", [DRAFTED], "fused"),
     "hybrid": Scenario("mixture", f"{NO_DRAFTS} {HYBRID}", [SCORED], "hybrid"),
-    "restore": Scenario("mixture", OFFLOAD, [CACHED, CACHED], "resumed at 1"),
+    "format": Scenario("mtp", "--speculative-num-steps 1", [FORMATTED], "fused"),
+    "shared-prefill": Scenario(
+        "mixture",
+        f"{NO_DRAFTS} {HYBRID} --moe-hybrid-max-fetch 0 --max-prefill-length 48",
+        [SHARED],
+        "hybrid",
+        makes="cuEventQuery",
+    ),
+    "restore": Scenario(
+        "strided", OFFLOAD, [CACHED, OTHER, CACHED], "resumed at 1", makes="cuMemcpy2DAsync_v2"
+    ),
     "restart": Scenario("mixture", OFFLOAD, [CONTINUED], "hot experts.*resumed at 1", saved=CACHED),
     "rtx-50": Scenario(
         "mixture",
-        f"{NO_DRAFTS} {HYBRID} --moe-hybrid-max-fetch 0 --gpu GPU-0011",
+        f"{NO_DRAFTS} {HYBRID} --moe-hybrid-max-fetch 0 --gpu GPU-0011 --threads 2",
         [SCORED | {"max_tokens": 5}],
         "on nibble simulator .sm_120",
         env=RTX_50_WITH_DISPLAY,
+    ),
+    "unpinned": Scenario(
+        "many experts",
+        f"{OFFLOAD} --max-prefill-length 48",
+        [SHARED | {"max_tokens": 2}],
+        "will not pin",
+        env={"NIBBLE_SIM_PINNABLE_KIB": "0"},
     ),
     "long": Scenario(
         "heavy",
@@ -115,7 +145,7 @@ SCENARIOS = {
 
 
 def write_model(name: str, folder: Path) -> None:
-    storage = Storage(table=Format.FP8) if name == "heavy" else recipes.NVIDIA_FLASH_NEXT
+    storage = Storage(table=Format.FP8) if name in IN_BF16 else recipes.NVIDIA_FLASH_NEXT
     recipe = Recipe(recipes.make_config(*MODELS[name]), storage)
     if name == "tower":
         vision.write_vision_checkpoint(folder, "qwen3.5-moe", recipe)

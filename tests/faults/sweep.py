@@ -118,6 +118,7 @@ class Sweep:
         for call, site, stack in map(str.split, (folder / "calls").read_text().splitlines()):
             self.calls.append(Call(call, site, stack, seen[stack]))
             seen[stack] += 1
+        assert self.scenario.makes in {"", *(call.name for call in self.calls)}
 
     @contextlib.contextmanager
     def own_state(self) -> Iterator[Path | None]:

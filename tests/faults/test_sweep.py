@@ -8,7 +8,7 @@ from tests.faults.sweep import Sweep
 def test_every_place_that_calls_the_driver_survives_a_failure(tmp_path):
     tried = set()
     outcomes = set()
-    for name in ("hybrid", "restore", "run-ahead", "image", "drafts", "restart", "rtx-50"):
+    for name in ("shared-prefill", "restore", "run-ahead", "image", "format", "restart", "rtx-50"):
         sweep = Sweep(name, tmp_path / name)
         for call in sweep.calls:
             if call.kind() == "driver" and call.site not in tried:
