@@ -128,9 +128,33 @@ static bool measure(Backend *backend, const Workload *workload, u64 *bytes, Erro
     return is_accepted;
 }
 
+static void follow_stream(Cuda *cuda, CuStream follower, CuStream leader)
+{
+    CU(cuda, cuEventRecord, cuda->streams_meet, leader);
+    CU(cuda, cuStreamWaitEvent, follower, cuda->streams_meet, 0);
+}
+
+static void download_aside(Backend *backend, bool is_on)
+{
+    Cuda *cuda = (Cuda *)backend;
+    cuda->downloads_aside = is_on;
+    cuda->must_rejoin |= is_on;
+    if (is_on)
+        follow_stream(cuda, cuda->side_stream, cuda->stream);
+}
+
+static void rejoin(Backend *backend)
+{
+    Cuda *cuda = (Cuda *)backend;
+    if (cuda->must_rejoin)
+        follow_stream(cuda, cuda->stream, cuda->side_stream);
+    cuda->must_rejoin = false;
+}
+
 static bool finish(Backend *backend, Error *err)
 {
     Cuda *cuda = (Cuda *)backend;
+    rejoin(backend);
     u64 start_ns = timeline_now(backend->timeline);
     CU(cuda, cuStreamSynchronize, cuda->stream);
     timeline_end(backend->timeline, TRACK_HOST, "wait", 0, start_ns);
@@ -182,7 +206,7 @@ static void upload(Backend *backend, void *to, const void *host, u64 bytes)
 
 static CuStream download_stream(const Cuda *cuda)
 {
-    return cuda->overlaps_transfers ? cuda->side_stream : cuda->stream;
+    return cuda->downloads_aside ? cuda->side_stream : cuda->stream;
 }
 
 static void download(Backend *backend, void *host, const void *from, u64 bytes)
@@ -205,14 +229,6 @@ static void transfer_strided(Backend *backend, StridedTransfer transfer)
     CuCopy2D copy = {transfer.is_up ? host : device, transfer.is_up ? device : host,
                      transfer.piece_bytes, transfer.count};
     CU(cuda, cuMemcpy2DAsync_v2, &copy, transfer.is_up ? cuda->stream : download_stream(cuda));
-}
-
-static void overlap_transfers(Backend *backend, bool is_on)
-{
-    Cuda *cuda = (Cuda *)backend;
-    cuda->overlaps_transfers = is_on;
-    CU(cuda, cuEventRecord, cuda->streams_meet, is_on ? cuda->stream : cuda->side_stream);
-    CU(cuda, cuStreamWaitEvent, is_on ? cuda->side_stream : cuda->stream, cuda->streams_meet, 0);
 }
 
 static void copy(Backend *backend, void *to, const void *from, u64 bytes)
@@ -262,7 +278,8 @@ Cuda *cuda_new(Arena *arena)
         .upload = upload,
         .download = download,
         .transfer_strided = transfer_strided,
-        .overlap_transfers = overlap_transfers,
+        .download_aside = download_aside,
+        .rejoin = rejoin,
         .copy = copy,
         .run = run,
         .finish = finish,

@@ -41,9 +41,10 @@ struct Cuda {
     CuContext context;
     CuStream stream;
     CuEvent marks[BACKEND_MARKS];
-    CuStream side_stream; // For downloads, while transfers overlap.
+    CuStream side_stream; // See Backend.download_aside.
     CuEvent streams_meet;
-    bool overlaps_transfers;
+    bool downloads_aside;
+    bool must_rejoin;
     u32 arch;               // Of the PTX in use.
     bool has_warpgroup_mma; // The card is itself sm_90, and so is the PTX.
     u32 sm_count;

@@ -146,12 +146,15 @@ void prefix_cache_passed(PrefixCache *cache, const u32 *tokens, u32 count)
     for (u32 i = 0; i < cache->plan.cut_count; i++)
         if (cache->plan.cuts[i].position == count)
             cut = &cache->plan.cuts[i];
-    if (!cut && (count > cache->plan.last_cut ||
-                 count - cache->plan.last_snapshot < cache->plan.chunk_spacing))
-        return;
-    prefix_store_snapshot(cache->store, keys_of(cache, tokens, count), count,
-                          cut ? cut->kind : SNAPSHOT_CHUNK);
-    cache->plan.last_snapshot = count;
+    const u32 *keys = keys_of(cache, tokens, count);
+    if (cut || (count <= cache->plan.last_cut &&
+                count - cache->plan.last_snapshot >= cache->plan.chunk_spacing)) {
+        prefix_store_snapshot(cache->store, keys, count, cut ? cut->kind : SNAPSHOT_CHUNK);
+        cache->plan.last_snapshot = count;
+    }
+    // Only a long pass hides the copies. The first token must not wait for them.
+    if (count + cache->least_gain <= cache->plan.last_cut)
+        prefix_store_copy_early(cache->store, keys, count);
 }
 
 u32 prefix_cache_hold(PrefixCache *cache, const u32 *tokens, u32 count)

@@ -69,6 +69,12 @@ void frames_expect(Frames *frames, u32 count)
     }
 }
 
+u32 frames_ready(const Frames *frames)
+{
+    u32 pinned = MIN(frames->ready_segments * frames->segment_frames, frames->count);
+    return pinned - (frames->count - frames->free_count);
+}
+
 u32 frames_take(Frames *frames, u32 count)
 {
     frames_expect(frames, count);

@@ -28,6 +28,8 @@ MUST_USE bool frames_open(Frames *frames, Arena *arena, Backend *backend, u64 fr
                           u64 bytes, Error *err);
 // Gets so many ready beyond those in use, without waiting.
 void frames_expect(Frames *frames, u32 count);
+// How many can be taken without waiting.
+u32 frames_ready(const Frames *frames);
 // The first of a chain. There must be that many free.
 u32 frames_take(Frames *frames, u32 count);
 // Frees a chain, if there is one, and sets *first to NO_FRAME.

@@ -207,13 +207,13 @@ static void exchange(PrefixStore *store, Page *arriving, Page *leaving)
     bool uploads = arriving && !is_resident(store, arriving);
     bool overlaps = uploads && leaving && leaving->frame == NO_FRAME;
     if (overlaps)
-        backend->overlap_transfers(backend, true);
+        backend->download_aside(backend, true);
     if (uploads)
         transfer_page(store, arriving, true);
     if (leaving)
         park(store, leaving);
-    if (overlaps)
-        backend->overlap_transfers(backend, false);
+    backend->download_aside(backend, false);
+    backend->rejoin(backend);
     if (!arriving)
         return;
     store->resident[arriving->index] = arriving;
@@ -233,6 +233,7 @@ static void expect_parking(PrefixStore *store, u32 tokens)
 void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state)
 {
     u32 wanted_count = (u32)ceil_div(store->resumed, store->page_tokens);
+    store->backend->rejoin(store->backend);
     prefix_store_renew(store, store->resumed);
     if (!saves_live_state)
         store->snapshots->page = NULL;
@@ -311,13 +312,34 @@ static Page *record(PrefixStore *store, const u32 *tokens, u32 count)
 
 void prefix_store_snapshot(PrefixStore *store, const u32 *tokens, u32 count, SnapshotKind kind)
 {
+    store->backend->rejoin(store->backend);
     if (store->fixed_bytes > 0)
         save(store, (Snapshot){record(store, tokens, count), count, NO_FRAME, kind, store->clock});
 }
 
+// Whatever may take a frame, or write where these pages lie, must rejoin first.
+void prefix_store_copy_early(PrefixStore *store, const u32 *tokens, u32 count)
+{
+    Backend *backend = store->backend;
+    if (backend->is_host)
+        return;
+    u32 full_pages = count / store->page_tokens;
+    record(store, tokens, full_pages * store->page_tokens);
+    backend->download_aside(backend, true);
+    for (u32 index = 0; index < full_pages; index++) {
+        Page *page = store->resident[index];
+        if (page->frame == NO_FRAME && frames_ready(&store->frames) > snapshot_frames(store)) {
+            page->frame = frames_take(&store->frames, 1);
+            transfer_page(store, page, false);
+        }
+    }
+    backend->download_aside(backend, false);
+}
+
 void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool has_fixed_state)
 {
-    expect_parking(store, count); // The next request may park them all.
+    prefix_store_copy_early(store, tokens, count);
+    expect_parking(store, count); // The next request may park the others.
     Page *page = record(store, tokens, count);
     if (has_fixed_state && store->fixed_bytes > 0)
         store->snapshots[0] = (Snapshot){page, count, NO_FRAME, SNAPSHOT_END, store->clock};
@@ -353,6 +375,7 @@ CacheUsage prefix_store_usage(const PrefixStore *store)
 
 u32 prefix_store_hold(PrefixStore *store, const u32 *tokens, u32 count)
 {
+    store->backend->rejoin(store->backend);
     Snapshot snapshot = {record(store, tokens, count), count, .kind = SNAPSHOT_CHUNK,
                          .used_at = store->clock, .is_held = true};
     prefix_tree_appraise(store);

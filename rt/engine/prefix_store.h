@@ -1,7 +1,7 @@
 // rt/engine/prefix_store.h: the state of earlier sequences, in the backend and in host RAM.
 //
-// Keys and values form a tree of pages, so sequences share their common start. A page is copied to
-// the host only when its place in the backend is about to be overwritten. Host RAM is cut into
+// Keys and values form a tree of pages, so sequences share their common start. A page takes room
+// from others only when its place in the backend is about to be overwritten. Host RAM is cut into
 // frames: a page takes one, and a snapshot of the fixed state takes a chain of them.
 #pragma once
 #include "rt/engine/engine.h"
@@ -40,6 +40,9 @@ void prefix_store_renew(PrefixStore *store, u32 position);
 void prefix_store_resume(PrefixStore *store, u32 reach, bool saves_live_state);
 // The backend's state is now that of `count` tokens. Saves it, unless all else is worth more.
 void prefix_store_snapshot(PrefixStore *store, const u32 *tokens, u32 count, SnapshotKind kind);
+// A GPU has the keys and values of `count` tokens. While it goes on, their full pages are copied to
+// frames that are free anyway, so that parking them will cost nothing.
+void prefix_store_copy_early(PrefixStore *store, const u32 *tokens, u32 count);
 // The backend is left with the keys and values of `count` tokens, and perhaps their fixed state.
 void prefix_store_leave(PrefixStore *store, const u32 *tokens, u32 count, bool has_fixed_state);
 // Drops all that is not held.

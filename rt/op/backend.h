@@ -124,9 +124,10 @@ struct Backend {
     void (*download)(Backend *backend, void *host, const void *from, u64 bytes);
     // As an upload or a download of each piece, but faster.
     void (*transfer_strided)(Backend *backend, StridedTransfer transfer);
-    // While it is on, downloads are in order only among themselves, and share the bus with uploads.
-    // Turn it off before anything else is queued.
-    void (*overlap_transfers)(Backend *backend, bool is_on);
+    // The downloads between true and false follow what was queued before, but other work does not
+    // wait for them until the next rejoin or finish.
+    void (*download_aside)(Backend *backend, bool is_on);
+    void (*rejoin)(Backend *backend);
     void (*copy)(Backend *backend, void *to, const void *from, u64 bytes);
     void (*run)(Backend *backend, Run run);
     bool (*finish)(Backend *backend, Error *err);

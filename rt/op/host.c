@@ -42,9 +42,14 @@ static void host_copy(Backend *backend, void *to, const void *from, u64 bytes)
     memcpy(to, from, bytes);
 }
 
-static void host_overlap_transfers(Backend *backend, bool is_on)
+static void host_download_aside(Backend *backend, bool is_on)
 {
     (void)backend, (void)is_on;
+}
+
+static void host_rejoin(Backend *backend)
+{
+    (void)backend;
 }
 
 static bool host_finish(Backend *backend, Error *err)
@@ -78,7 +83,8 @@ Backend host_backend(const char *name)
         .upload = host_copy,
         .download = host_copy,
         .transfer_strided = backend_transfer_pieces,
-        .overlap_transfers = host_overlap_transfers,
+        .download_aside = host_download_aside,
+        .rejoin = host_rejoin,
         .copy = host_copy,
         .finish = host_finish,
         .mark = host_mark,

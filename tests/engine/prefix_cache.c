@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
+#include "rt/base/random.h"
 #include "rt/engine/generate.h"
 #include "tests/support/configs.h"
 #include "tests/support/folder.h"
@@ -62,36 +63,61 @@ static void run_or_spoil(Backend *backend, Run run)
     memset((void *)fixed.start, 0xFF, fixed.used);
 }
 
-// Overlapping transfers may run in any order. The CPU's would run as they are queued, so its
-// uploads are put off instead.
-static struct {
-    bool is_on;
-    u32 count;
-    struct {
-        void *to;
-        const void *host;
-        u64 bytes;
-    } uploads[32];
-} overlap;
+// A GPU may run downloads that are set aside before or after other work. The CPU would run all in
+// order, so here either they or the uploads beside them are put off for as long as may be.
+typedef struct {
+    void *to;
+    const void *from;
+    u64 bytes;
+} Copy;
 
-static void upload_late(Backend *backend, void *to, const void *host, u64 bytes)
+static Copy late_copies[1024];
+static u32 late_count;
+static bool is_aside;
+static bool puts_off_downloads;
+static Random order;
+
+static void copy_or_put_off(Copy copy, bool may_be_late)
 {
-    (void)backend;
-    if (!overlap.is_on) {
-        memcpy(to, host, bytes);
-        return;
-    }
-    cr_assert_lt(overlap.count, COUNT_OF(overlap.uploads));
-    overlap.uploads[overlap.count++] = (__typeof__(*overlap.uploads)){to, host, bytes};
+    ASSERT(late_count < COUNT_OF(late_copies));
+    if (is_aside && may_be_late)
+        late_copies[late_count++] = copy;
+    else
+        memcpy(copy.to, copy.from, copy.bytes);
 }
 
-static void switch_overlap(Backend *backend, bool is_on)
+static void upload(Backend *backend, void *to, const void *host, u64 bytes)
 {
     (void)backend;
-    for (u32 i = 0; i < overlap.count; i++)
-        memcpy(overlap.uploads[i].to, overlap.uploads[i].host, overlap.uploads[i].bytes);
-    overlap.count = 0;
-    overlap.is_on = is_on;
+    copy_or_put_off((Copy){to, host, bytes}, !puts_off_downloads);
+}
+
+static void download(Backend *backend, void *host, const void *from, u64 bytes)
+{
+    (void)backend;
+    copy_or_put_off((Copy){host, from, bytes}, puts_off_downloads);
+}
+
+static void download_aside(Backend *backend, bool is_on)
+{
+    (void)backend;
+    is_aside = is_on;
+}
+
+static void rejoin(Backend *backend)
+{
+    (void)backend;
+    for (u32 i = 0; i < late_count; i++)
+        memcpy(late_copies[i].to, late_copies[i].from, late_copies[i].bytes);
+    late_count = 0;
+    puts_off_downloads = random_next(&order) % 2;
+}
+
+static bool finish(Backend *backend, Error *failure)
+{
+    (void)failure;
+    rejoin(backend);
+    return true;
 }
 
 static Engine *open_one(u64 budget_bytes, u32 kv_format)
@@ -114,10 +140,15 @@ static void open_both(const char *config, u64 budget_bytes, u32 kv_format)
     folder_write("config.json", config_text(&arena, config));
     cold = open_one(0, kv_format);
     warm = open_one(budget_bytes, kv_format);
-    backend_run = warm->stepper.backend->run;
-    warm->stepper.backend->run = run_or_spoil;
-    warm->stepper.backend->upload = upload_late;
-    warm->stepper.backend->overlap_transfers = switch_overlap;
+    Backend *backend = warm->stepper.backend;
+    backend_run = backend->run;
+    backend->run = run_or_spoil;
+    backend->is_host = false;
+    backend->upload = upload;
+    backend->download = download;
+    backend->download_aside = download_aside;
+    backend->rejoin = rejoin;
+    backend->finish = finish;
 }
 
 static bool record(void *context, const TokenEvent *event)
@@ -310,4 +341,23 @@ Test(prefix_cache, random_plain_requests_get_the_cold_answers_under_any_budget)
     wander(TINY_LLAMA, 4 * KIB, FORMAT_NVFP4);
     wander(TINY_LLAMA, 12 * KIB, FORMAT_FP8);
     wander(TINY_LLAMA, PLENTY, FORMAT_BF16);
+}
+
+static u64 downloaded_bytes;
+
+static void count_download(Backend *backend, StridedTransfer transfer)
+{
+    downloaded_bytes += transfer.is_up ? 0 : transfer.count * transfer.piece_bytes;
+    backend_transfer_pieces(backend, transfer);
+}
+
+Test(prefix_cache, with_room_to_spare_a_long_prompt_is_in_ram_before_another_cuts_in)
+{
+    open_both(TINY_LLAMA, PLENTY, 0);
+    Talk first = ask(edit((Talk){0}, 0, 101)); // With its answer, it fills 13 pages.
+    warm->stepper.backend->transfer_strided = count_download;
+    Talk other = edit((Talk){0}, 0, 3);
+    ask(other);
+    cr_expect_eq(downloaded_bytes, 0);
+    cr_expect_eq(ask(first).reuse.resumed, first.count - 1);
 }
