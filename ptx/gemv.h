@@ -30,7 +30,8 @@
 #define EXPERT_ARGS(X) X(ptr, picks) X(ptr, gains) X(ptr, hidden)
 #define EXPERT_UP_ARGS(X)                                                                 \
     EXPERT_ARGS(X) X(ptr, slots) X(ptr, logits) X(ptr, replayed) X(ptr, x) X(ptr, norm)   \
-    X(f32, epsilon) X(u32, tokens) X(u32, logits_stride) X(u32, x_stride)
+    X(f32, epsilon) X(u32, tokens) X(u32, logits_stride) X(u32, x_stride)                 \
+    X(ptr, posted_picks) X(ptr, host_x) X(ptr, posted)
 #define EXPERT_DOWN_ARGS(X)                                                               \
     EXPERT_ARGS(X) X(ptr, shared_x) X(ptr, shared_logit) X(ptr, shared_codes)             \
     X(ptr, shared_scales) X(f32, shared_gain) X(ptr, y) X(ptr, stream_gains)              \

@@ -18,10 +18,17 @@ typedef struct {
     EXPERT_DOWN_ARGS(FIELD)
 } ExpertDownArgs;
 
-// Two blocks fill an SM, and one more only routes.
+// What the first kernel leaves for the second, in scratch memory.
+typedef struct {
+    const void *picks;
+    const f32 *hidden;
+} Picked;
+
+// Two blocks fill an SM. One only routes, and one may only post; both ways take the same tiling, so
+// that they give the same sums.
 static u32 up_blocks(const Lowering *lowering, u32 tiles)
 {
-    return MIN(tiles, 2 * lowering->sm_count - 1);
+    return MIN(tiles, MAX(2 * lowering->sm_count - 2, 1));
 }
 
 static Tiling up_tiling(Lowering *lowering, const Weight *up, u32 tiles)
@@ -38,7 +45,8 @@ static Tiling up_tiling(Lowering *lowering, const Weight *up, u32 tiles)
                     GEMV_REGISTERS};
 }
 
-Picked cuda_experts_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts)
+static Picked launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                        const Post *post)
 {
     const Weight *up = &op->layer->experts[0].up;
     // As for a whole power of two, which is all that a kernel's shape may depend on.
@@ -62,6 +70,11 @@ Picked cuda_experts_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts ex
         .logits_stride = stride_bytes(op->logits),
         .x_stride = stride_bytes(op->in.x),
     };
+    if (post) {
+        args.posted_picks = post->picks;
+        args.host_x = post->inputs;
+        args.posted = post->has_inputs;
+    }
     Launch launch = {
         .kernel = "expert_up",
         .shape = {{"EXPERTS", op->layer->count},
@@ -72,8 +85,9 @@ Picked cuda_experts_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts ex
                   {"ROWS", up->rows},
                   {"COLS", up->cols},
                   {"INPUT", op->in.kind},
+                  {"POSTS", post != NULL},
                   {"BLOCKS", blocks}},
-        .grid = {1 + blocks},
+        .grid = {1 + (post != NULL) + blocks},
         LAUNCH_ARGS(args),
     };
     gemv_launch(lowering, launch, tiling, 1u << up->format);
@@ -106,8 +120,8 @@ static Tiling down_tiling(Lowering *lowering, const ExpertsOp *op)
     return tiling;
 }
 
-void cuda_experts_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
-                       Picked picked)
+static void launch_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                        Picked picked)
 {
     const Weight *down = &op->layer->experts[0].down;
     const Weight *shared = op->has_shared ? &op->shared_down : down;
@@ -145,9 +159,10 @@ void cuda_experts_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts ex
                 1u << down->format | 1u << shared->format);
 }
 
-void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts)
+void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                      const Post *post)
 {
-    cuda_experts_down(lowering, op, experts, cuda_experts_up(lowering, op, experts));
+    launch_down(lowering, op, experts, launch_up(lowering, op, experts, post));
 }
 
 void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
@@ -165,5 +180,5 @@ void cuda_experts_decode(Lowering *lowering, const ExpertsOp *op)
         cuda_route(lowering, op, for_host);
         plans_pause_for_experts(lowering, op);
     }
-    cuda_run_experts(lowering, op, cuda_device_experts(lowering, op->layer));
+    cuda_run_experts(lowering, op, cuda_device_experts(lowering, op->layer), NULL);
 }

@@ -2,15 +2,13 @@
 #pragma once
 #include "rt/cuda/lower.h"
 
-// What the first kernel leaves for the second, in scratch memory.
+// Where the host wants a run's routing and inputs, in mapped memory.
 typedef struct {
-    const void *picks;
-    const f32 *hidden;
-} Picked;
+    void *picks; // [token][rank]: 32 bits of id + 1, and then the weight's.
+    f32 *inputs;
+    void *has_inputs; // A 64-bit flag.
+} Post;
 
-// The run's experts, read from the slots that this table names.
-void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts);
-// The same in its two kernels. The first lets the next start only once the op's inputs are final.
-Picked cuda_experts_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts);
-void cuda_experts_down(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
-                       Picked picked);
+// The run's experts, read from the slots that this table names. `post` may be NULL.
+void cuda_run_experts(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
+                      const Post *post);

@@ -100,9 +100,8 @@ void hybrid_begin_step(Cuda *cuda, CuGraphExec first)
 }
 
 // Ends when the stream does, at the latest: by a fault too.
-static bool await_post(Cuda *cuda, u32 token)
+static u64 take_posted(Cuda *cuda, _Atomic u64 *posted)
 {
-    _Atomic u32 *posted = &cuda->hybrid->mailbox->posted[token];
     for (u32 spins = 1; cuda_ok(cuda) && !atomic_load(posted); spins++) {
         __builtin_ia32_pause();
         if (spins % SPINS_PER_QUERY != 0)
@@ -113,8 +112,26 @@ static bool await_post(Cuda *cuda, u32 token)
             error_set(&cuda->failure, ERR_DEVICE,
                       "the GPU's writes do not reach host memory; use --moe-strategy offload");
     }
+    u64 word = atomic_load(posted);
     atomic_store_explicit(posted, 0, memory_order_release);
-    return cuda_ok(cuda);
+    return word;
+}
+
+static bool await_post(Lowering *lowering, const ExpertsOp *op, ExpertChoice *out)
+{
+    Cuda *cuda = lowering->cuda;
+    Mailbox *mailbox = cuda->hybrid->mailbox;
+    u32 ids[COUNT_OF(mailbox->picks)];
+    f32 weights[COUNT_OF(mailbox->picks)];
+    for (u32 pair = 0; pair < lowering->tokens * op->chosen; pair++) {
+        u64 word = take_posted(cuda, &mailbox->picks[pair]);
+        ids[pair] = (u32)word - 1;
+        weights[pair] = f32_from_bits((u32)(word >> 32));
+    }
+    if (!cuda_ok(cuda))
+        return false;
+    expert_store_gather(out, op, lowering->tokens, ids, weights);
+    return take_posted(cuda, &mailbox->has_inputs) != 0;
 }
 
 static u32 fetch_count(Cuda *cuda, u32 misses)
@@ -231,16 +248,12 @@ void hybrid_serve(Lowering *lowering, const ExpertsOp *op, CuGraphExec next,
 {
     Cuda *cuda = lowering->cuda;
     Hybrid *hybrid = cuda->hybrid;
-    for (u32 token = 0; token < lowering->tokens; token++) {
-        if (!await_post(cuda, token))
-            return;
-    }
-    u64 gap_ns = os_monotonic_ns() - hybrid->idle_since_ns;
     ExpertChoice choice;
+    if (!await_post(lowering, op, &choice))
+        return;
+    u64 gap_ns = os_monotonic_ns() - hybrid->idle_since_ns;
     ExpertChoice cpu;
     ExpertChoice fetched;
-    expert_store_gather(&choice, op, lowering->tokens, hybrid->mailbox->ids,
-                        hybrid->mailbox->weights);
     expert_paging_bring_chosen(cuda, &choice);
     share_misses(cuda, &choice, &cpu, &fetched);
     if (cpu.count + fetched.count > 0) {

@@ -1,7 +1,7 @@
 // rt/cuda/hybrid.h: a decode step whose missing experts run on the CPU.
 //
 // A layer's graph ends with the GPU's own experts, among which a missing one reads a blank slot and
-// adds zero. The host sees expert_post's choice while those still run, and launches the next graph:
+// adds zero. The host sees the posted choice while those still run, and launches the next graph:
 // at once if nothing missed, and otherwise behind a wait for the CPU's sum.
 #pragma once
 #include "rt/cuda/device.h"

@@ -11,13 +11,12 @@ typedef struct {
 
 // In mapped memory. The tokens' inputs and then the CPU's sums follow it.
 typedef struct {
-    // The GPU sets them; the host clears them before the next launch.
-    _Alignas(128) _Atomic u32 posted[DECODE_MAX_TOKENS];
+    // The GPU posts them; the host clears them before the next launch.
+    _Alignas(128) _Atomic u64 picks[DECODE_MAX_TOKENS * ROUTE_MAX_CHOSEN];
+    _Alignas(128) _Atomic u64 has_inputs;
     _Alignas(128) _Atomic u32 summed; // The ticket of the CPU's last whole sum.
-    u32 due; // That of its latest batch. expert_await reads the two as one word.
-    _Alignas(128) u32 ids[DECODE_MAX_TOKENS * ROUTE_MAX_CHOSEN];
-    f32 weights[DECODE_MAX_TOKENS * ROUTE_MAX_CHOSEN];
-    Change changes[MERGE_CHANGES];
+    u32 due; // That of its latest batch. expert_merge reads the two as one word.
+    _Alignas(128) Change changes[MERGE_CHANGES];
     // Fetched experts run in a pass of their own, after the op may have changed its input. One copy
     // takes this table and the inputs to the device.
     _Alignas(128) const u8 *fetched_slots[ROUTE_MAX_EXPERTS];
