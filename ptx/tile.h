@@ -8,10 +8,11 @@
 // A vector is staged in a plane of shared memory, in $UNITS units of 8 columns, each as 8 high and 8
 // low bf16 terms. Those fill two columns of the mma, so the product keeps 16 bits of the vector's
 // precision. Past EXACT_MAX_TOKENS, a second token takes the low terms' place, and a second mma
-// takes tokens 8 to 15.
+// takes tokens 8 to 15. A single vector meets NVFP4 weights as ptx/digits.h has it instead.
 //
 // $FORMAT_SET has a bit for each format that the kernel can meet; `format` is the warp's own.
 #pragma once
+#include "ptx/digits.h"
 #include "ptx/divide.h"
 #include "ptx/gemv.h"
 #include "ptx/shared_sum.h"
@@ -227,11 +228,14 @@ not_mine_: }
 // Leaves the products in even and odd, before the matrix's gain.
 #define TILE_MULTIPLY {                                                                       \
     REP4(SUM_CLEAR, 0)                                                                        \
+    DIGITS_BEGIN                                                                              \
     EXTRAS_BEGIN                                                                              \
     FORMAT_LOOP(HAS_CODES(FORMAT_BF16), FORMAT_BF16, STEP_BF16, 1)                            \
     FORMAT_LOOP(HAS_CODES(FORMAT_FP8) | HAS_FORMAT(FORMAT_MXFP8), FORMAT_FP8, STEP_FP8, 2)    \
-    FORMAT_LOOP(HAS_FORMAT(FORMAT_NVFP4), FORMAT_NVFP4, STEP_NVFP4, 4)                        \
+    FORMAT_LOOP(HAS_DIGITS, FORMAT_NVFP4, STEP_DIGITS, 4)                                     \
+    FORMAT_LOOP(HAS_FORMAT(FORMAT_NVFP4) && !HAS_DIGITS, FORMAT_NVFP4, STEP_NVFP4, 4)         \
 multiplied_:                                                                                  \
+    DIGITS_END                                                                                \
     EXTRAS_END }
 #define SUM_CLEAR(i, unused) mov.f32 even##i, 0.0; mov.f32 odd##i, 0.0;
 
@@ -241,7 +245,11 @@ multiplied_:                                                                    
     .reg .u32  at_, t_, row_;                                     \
     .reg .f32  factor_<4>;                                        \
     .reg .pred has_token_;                                        \
-    selp.f32    factor_0, NVFP4_SHORTFALL, 1.0, is_nvfp4;         \
+    mov.f32     factor_0, NVFP4_SHORTFALL;                        \
+    SKIP_UNLESS(HAS_DIGITS, widened_)                             \
+    mov.f32     factor_0, DIGITS_SHORTFALL;                       \
+widened_:                                                         \
+    selp.f32    factor_0, factor_0, 1.0, is_nvfp4;                \
     mul.f32     factor_1, factor_0, upper_gain;                   \
     mul.f32     factor_2, factor_0, lower_gain;                   \
     mov.f32     factor_0, factor_1;                               \

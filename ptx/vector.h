@@ -68,11 +68,16 @@ next_token_:                                       \
     .reg .b32  high_<4>, low_<4>;                              \
     .reg .pred fits_;                                          \
     setp.lt.u32 fits_, unit, units;                            \
+    UNIT_ADDRESS(at_, offset)                                  \
+    SKIP_UNLESS(HAS_DIGITS, as_terms_)                         \
+    @!is_nvfp4 bra as_terms_;                                  \
+    DIGITS_STAGE(at_, fits_)                                   \
+    bra         staged_;                                       \
+as_terms_:                                                     \
     PAIR_SPLIT(0, value0, value1, value0, value4)              \
     PAIR_SPLIT(1, value2, value3, value1, value5)              \
     PAIR_SPLIT(2, value4, value5, value2, value6)              \
     PAIR_SPLIT(3, value6, value7, value3, value7)              \
-    UNIT_ADDRESS(at_, offset)                                  \
     @fits_ st.shared.v4.b32 [at_], {high_0, high_1, high_2, high_3}; \
     SKIP_UNLESS(IS_EXACT, staged_)                             \
     @fits_ st.shared.v4.b32 [at_ + 16], {low_0, low_1, low_2, low_3}; \

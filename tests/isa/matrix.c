@@ -12,6 +12,7 @@ typedef struct {
     u32 bits;
     u32 codes[4]; // Of 0, 1, 2 and -3.
     u32 arch;
+    bool is_integer;
 } Product;
 
 // A comes from a, b, c, d, and B and C from the words of threads 32 and 64 onwards.
@@ -45,7 +46,7 @@ static void check_product(const Product *test)
         }
     }
     for (u32 i = 0; i < 128; i++)
-        in.of[64 + i / 4][i % 4] = f32_bits((f32)i);
+        in.of[64 + i / 4][i % 4] = test->is_integer ? i : f32_bits((f32)i);
 
     Words out;
     probe_run(&(Probe){test->body, .arch = test->arch}, &in, &out);
@@ -56,8 +57,9 @@ static void check_product(const Product *test)
         f32 sum = (f32)i;
         for (u32 k = 0; k < test->k; k++)
             sum += a[row][k] * b[k][column];
-        cr_assert_eq(f32_from_bits(out.of[lane][i % 4]), sum, "D[%u][%u] of %s", row, column,
-                     test->body);
+        u32 word = out.of[lane][i % 4];
+        cr_assert_eq(test->is_integer ? (f32)(i32)word : f32_from_bits(word), sum,
+                     "D[%u][%u] of %s", row, column, test->body);
     }
 }
 
@@ -78,6 +80,11 @@ Test(isa_matrix, products)
          32,
          {0, 0x3F800000, 0x40000000, 0xC0400000}},
         {OPERANDS "m16n8k32.row.col.f32.e4m3.e4m3.f32" TWO_STEPS, 32, 8, {0, 0x38, 0x40, 0xC4}, 89},
+        {OPERANDS "m16n8k32.row.col.s32.s8.s8.s32" TWO_STEPS,
+         32,
+         8,
+         {0, 1, 2, 0xFD},
+         .is_integer = true},
     };
     for (u32 i = 0; i < COUNT_OF(products); i++)
         if (products[i].arch <= gpu.arch)

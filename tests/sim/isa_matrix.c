@@ -46,7 +46,7 @@ typedef f32 Element(u32 word, u32 index);
 // B has `steps` registers and A twice as many, each with `per_word` consecutive values of k.
 // A vector holds a row of D or of B, even columns first: the order of registers d0 and d1.
 INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u32 per_word,
-                     Element *element)
+                     Element *element, bool is_integer)
 {
     require_whole_warp(warp, in, lanes);
     const Operand *a = in->sources;
@@ -75,7 +75,8 @@ INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u3
         __m256 sums[8];
 #pragma GCC unroll 8
         for (u64 g = 0; g < 8; g++)
-            sums[g] = _mm256_loadu2_m128(odd + 4 * g, even + 4 * g);
+            sums[g] =
+                is_integer ? _mm256_setzero_ps() : _mm256_loadu2_m128(odd + 4 * g, even + 4 * g);
         for (u64 step = 0; step < steps; step++) {
             for (u32 index = 0; index < per_word; index++) {
                 f32 a_values[LANES];
@@ -96,8 +97,13 @@ INLINE void multiply(Warp *warp, const Instruction *in, u32 lanes, u32 steps, u3
         for (u64 g = 0; g < 8; g++)
             _mm256_storeu2_m128(&out[2 * half + 1][4 * g], &out[2 * half][4 * g], sums[g]);
     }
-    for (u32 i = 0; i < 4; i++)
+    for (u32 i = 0; i < 4; i++) {
+        if (is_integer) { // The products' sum is small enough to be exact.
+            EACH_LANE (lane)
+                out[i][lane] = f32_from_bits(words(warp, c[i])[lane] + (u32)(i32)out[i][lane]);
+        }
         write_lanes(warp, in->results[i], ALL_LANES, out[i], 4);
+    }
     mark_product(warp, in, steps);
 }
 
@@ -122,10 +128,15 @@ INLINE f32 e4m3_element(u32 word, u32 index)
     return widen_e4m3(word >> 8 * index ^ (sim.faulty_mma == 2));
 }
 
-#define MMA_HANDLER(name, steps, per_word, element)                \
-    static void name(Warp *warp, const Instruction *in, u32 lanes) \
-    {                                                              \
-        multiply(warp, in, lanes, steps, per_word, element);       \
+INLINE f32 s8_element(u32 word, u32 index)
+{
+    return (i8)(word >> 8 * index);
+}
+
+#define MMA_HANDLER(name, steps, per_word, element)                 \
+    static void name(Warp *warp, const Instruction *in, u32 lanes)  \
+    {                                                               \
+        multiply(warp, in, lanes, steps, per_word, element, false); \
     }
 
 MMA_HANDLER(mma_k16_bf16, 2, 2, bf16_element)
@@ -135,6 +146,11 @@ MMA_HANDLER(mma_k8_f16, 1, 2, f16_element)
 MMA_HANDLER(mma_k8_tf32, 2, 1, tf32_element)
 MMA_HANDLER(mma_k4_tf32, 1, 1, tf32_element)
 MMA_HANDLER(mma_k32_e4m3, 2, 4, e4m3_element)
+
+static void mma_k32_s8(Warp *warp, const Instruction *in, u32 lanes)
+{
+    multiply(warp, in, lanes, 2, 4, s8_element, true);
+}
 
 // A warp's share of 8 columns of a wgmma, finished at once. B is in shared memory, where a 128-byte
 // swizzle takes address bits 7 to 9 into bits 4 to 6.
@@ -253,6 +269,7 @@ const Opcode matrix_opcodes[] = {
     {MMA "m16n8k8.f32.tf32.tf32.f32", "r4w4w2w4", mma_k8_tf32, MATRIX},
     {MMA "m16n8k4.f32.tf32.tf32.f32", "r4w2w1w4", mma_k4_tf32, MATRIX},
     {MMA "m16n8k32.f32.e4m3.e4m3.f32", "r4w4w2w4", mma_k32_e4m3, MATRIX, 89},
+    {MMA "m16n8k32.s32.s8.s8.s32", "r4w4w2w4", mma_k32_s8, MATRIX},
     {"wgmma.mma_async.sync.aligned.m64n32k16|m64n64k16|m64n96k16|m64n128k16.f32.bf16.bf16",
      "Aw4Wwwww", warpgroup_mma, MATRIX, 90},
     {"wgmma.fence|commit_group.sync.aligned", "", require_whole_warp, MATRIX, 90},
