@@ -11,7 +11,7 @@
     mad.wide.u32 to_, pair, 8, posted_picks;           \
     @exists st.relaxed.sys.global.u64 [to_], word_; }
 
-// The block writes each token's normed input, and then sets `posted`. It follows INPUT_STAGE.
+// The block writes each token's normed input, and then sets `posted`. It has staged them.
 #define INPUT_POST {                                   \
     .reg .pred follows_;                               \
     EACH_TOKEN(TOKEN_POST, 0)                          \
