@@ -191,23 +191,21 @@ unit_done_: }
     NVFP4_TO_BF16(l_0, l_1, l_2, l_3, lower##i##_##j, lower_factor_)      \
     UNIT_MULTIPLY(4 * i + j, u_0, u_1, u_2, u_3, l_0, l_1, l_2, l_3)
 
-// Whether one of `shares` warps runs out at step i of a batch, with `units` in a chunk. Without a
-// branch between them, steps overlap. The kernel defines WARP_MAY_END(i, units) by this.
-#define SHARE_MAY_END(i, units, cols, shares)                             \
-    (ENDS_AT(i, SHARE_STEPS(units, cols, shares)) ||                      \
-     ENDS_AT(i, ROW_STEPS(units, cols) % SHARE_STEPS(units, cols, shares)))
-#define ROW_STEPS(units, cols)           ((cols + 32 * units - 1) / (32 * units))
-#define SHARE_STEPS(units, cols, shares) ((ROW_STEPS(units, cols) + shares - 1) / shares)
-#define ENDS_AT(i, steps)                (steps % $BATCH == i)
+// Steps overlap where no branch parts them, at a cost in registers. A kernel that has those may
+// define HAS_WHOLE_BATCHES(units), for chunks of so many units, by IS_WHOLE_BATCHES.
+#ifndef HAS_WHOLE_BATCHES
+#define HAS_WHOLE_BATCHES(units) 0
+#endif
+#define IS_WHOLE_BATCHES(units, cols, shares) (cols % (32 * units * shares * $BATCH) == 0)
 
 // Steps' registers are refilled in pairs, which ask for whole lines. $ONE_BATCH says that no warp
 // has more steps than that.
-#define STEP_RUN(i, STEP, units) {             \
-    SKIP_UNLESS(i < $BATCH, batch_done_)       \
-    SKIP_UNLESS(!i || $TOKENS > 1 || WARP_MAY_END(i, units), goes_on_) \
-    setp.le.s32 last_, steps_left, i;          \
-    @last_ bra  multiplied_;                   \
-goes_on_:                                      \
+#define STEP_RUN(i, STEP, units) {                        \
+    SKIP_UNLESS(i < $BATCH, batch_done_)                  \
+    SKIP_UNLESS(!i || !HAS_WHOLE_BATCHES(units), stays_)  \
+    setp.le.s32 last_, steps_left, i;                     \
+    @last_ bra  multiplied_;                              \
+stays_:                                                   \
     STEP(i) }
 #define STEP_REFILL(i) {                                  \
     SKIP_UNLESS(!$ONE_BATCH && i < $BATCH, refilled_)     \

@@ -55,6 +55,7 @@ void admissions_note_arrivals(Cuda *cuda)
 
 void admissions_await(Cuda *cuda)
 {
+    admissions_send(cuda, MAX_ADMISSIONS);
     if (CU(cuda, cuStreamSynchronize, cuda->experts->copies))
         admissions_note_arrivals(cuda);
 }

@@ -5,10 +5,10 @@
 
 // Evicts for those of these held experts that deserve a slot.
 void admissions_reserve(ExpertStore *store, const ExpertChoice *missed);
-// By the end of a decode run all must have been sent, since their slots may then be lent.
+// Those not yet sent wait for a later gap, or for admissions_await.
 void admissions_send(Cuda *cuda, u64 most);
 // Asks the driver, and changes nothing.
 u32 admissions_under_way(Cuda *cuda);
 void admissions_note_arrivals(Cuda *cuda);
-// Waits for these and all other copies of experts.
+// Sends the rest, and waits for these and all other copies of experts.
 void admissions_await(Cuda *cuda);

@@ -52,7 +52,7 @@ void expert_waves_begin(Lowering *lowering, const ExpertLayer *layer, const u32 
             cuda->stream) ||
         !CU(cuda, cuStreamSynchronize, cuda->stream))
         return;
-    if (store->arrived_count < store->sent_count)
+    if (store->arrived_count < store->reserved_count)
         admissions_await(cuda);
     if (layer->index == 0)
         store->use_value = expert_cache_advance_lazily(store->cache, lowering->tokens);

@@ -7,7 +7,7 @@
 #include "rt/cuda/route.h"
 
 #define UP_WARPS 12
-#define UP_MAX_TILES 5 // In a round. With more, one warp would take a whole row, which is slower.
+#define UP_STEPS 4 // For a warp in a round. Two batches in one round are slower than two rounds.
 #define MAX_DOWN_WARPS 24
 
 typedef struct {
@@ -24,25 +24,35 @@ typedef struct {
     const f32 *hidden;
 } Picked;
 
-// Two blocks fill an SM. One only routes, and one may only post; both ways take the same tiling, so
-// that they give the same sums.
-static u32 up_blocks(const Lowering *lowering, u32 tiles)
+// Two blocks fill an SM. One only routes, and one may only post; it is counted either way, so that
+// the sums do not depend on it.
+static u32 most_up_blocks(const Lowering *lowering)
 {
-    return MIN(tiles, MAX(2 * lowering->sm_count - 2, 1));
+    return MAX(2 * lowering->sm_count - 2, 1);
 }
 
 static Tiling up_tiling(Lowering *lowering, const Weight *up, u32 tiles)
 {
     u32 steps = gemv_steps(lowering, up->format, up->cols);
-    u32 block_tiles = MIN((u32)ceil_div(tiles, up_blocks(lowering, tiles)), UP_MAX_TILES);
-    u32 warp_steps = (u32)ceil_div(steps, UP_WARPS / block_tiles);
+    u32 most_tiles = MAX(UP_WARPS / (u32)ceil_div(steps, UP_STEPS), 1);
+    u32 round_tiles = MIN((u32)ceil_div(tiles, most_up_blocks(lowering)), most_tiles);
+    u32 warp_steps = (u32)ceil_div(steps, UP_WARPS / round_tiles);
     u32 split = (u32)ceil_div(steps, MAX(warp_steps, 2));
     return (Tiling){split,
-                    split * block_tiles,
+                    split * round_tiles,
                     (u32)ceil_div(steps, split),
                     gemv_units(up->format, steps),
                     gemv_width(lowering->tokens),
                     GEMV_REGISTERS};
+}
+
+// One token's tiles are known, so its rounds can be full; expert_down starts in the room left.
+static u32 up_blocks(const Lowering *lowering, Tiling tiling, u32 tiles)
+{
+    u32 most = MIN(tiles, most_up_blocks(lowering));
+    if (lowering->tokens > 1)
+        return most;
+    return (u32)ceil_div(tiles, round_up(ceil_div(tiles, most), tiling.warps / tiling.split));
 }
 
 static Picked launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,
@@ -53,7 +63,7 @@ static Picked launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts e
     u32 pairs = gemv_width(lowering->tokens) * op->chosen;
     u32 tiles = pairs * (u32)ceil_div(up->rows, TILE_ROW_COUNT / 2);
     Tiling tiling = up_tiling(lowering, up, tiles);
-    u32 blocks = up_blocks(lowering, tiles);
+    u32 blocks = up_blocks(lowering, tiling, tiles);
     Picked picked = {cuda_scratch(lowering, (u64)PICK_BYTES * pairs)};
     picked.hidden = cuda_scratch(lowering, sizeof(f32) * pairs * up->rows);
     ExpertUpArgs args = {

@@ -132,7 +132,7 @@ static Tiling linear_tiling(Lowering *lowering, const LinearOp *op, u32 groups, 
     u32 sm_tiles = (u32)ceil_div((u64)count_tiles(op) * groups, lowering->sm_count);
     u32 sm_warps = tokens == 1 ? SM_WARPS : MAX_BLOCK_WARPS;
     bool is_normed = op->in.kind == INPUT_NORM;
-    bool is_roomy = tokens > 1 || (sm_tiles == 1 && is_normed);
+    bool is_roomy = tokens > 1 || (sm_tiles == 1 && op->out.kind == OUTPUT_STORE);
     u32 block_warps = is_roomy ? MAX_BLOCK_WARPS : HALF_SM_WARPS;
     u32 most_split = MIN(MAX(sm_warps / sm_tiles, 1), block_warps);
     u32 warp_steps = MAX((u32)ceil_div(steps, most_split), LONG_BATCH);

@@ -94,9 +94,19 @@ void hybrid_begin_step(Cuda *cuda, CuGraphExec first)
 {
     if (cuda->experts->changed_count > 0) // Outside decoding.
         send_resident_table(cuda);
+    Hybrid *hybrid = cuda->hybrid;
+    hybrid->between_steps_ns = os_monotonic_ns() - hybrid->idle_since_ns;
     CU(cuda, cuGraphLaunch, first, cuda->stream);
-    cuda->hybrid->idle_since_ns = os_monotonic_ns();
-    cuda->hybrid->executor->expect(cuda->hybrid->executor);
+    hybrid->idle_since_ns = os_monotonic_ns();
+    hybrid->executor->expect(hybrid->executor);
+}
+
+// Copies that outlast the output layer would hold up the next step's upload. One may be under way.
+void hybrid_end_step(Cuda *cuda)
+{
+    const Hybrid *hybrid = cuda->hybrid;
+    u64 count = MIN(hybrid->between_steps_ns / hybrid->rates.copy_ns, MAX_ADMISSIONS);
+    admissions_send(cuda, MAX(count, 2) - 1);
 }
 
 // Ends when the stream does, at the latest: by a fault too.

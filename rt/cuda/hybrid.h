@@ -20,6 +20,8 @@ void hybrid_lower(Lowering *lowering, const ExpertsOp *op);
 
 // Launches a step's first graph.
 void hybrid_begin_step(Cuda *cuda, CuGraphExec first);
+// After its last.
+void hybrid_end_step(Cuda *cuda);
 // Waits for the post of `op`, serves its misses, and launches `next`, or, if there were any,
 // `next_merging`. It leaves no wait unanswered, whatever fails.
 void hybrid_serve(Lowering *lowering, const ExpertsOp *op, CuGraphExec next,

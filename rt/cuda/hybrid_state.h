@@ -33,8 +33,9 @@ struct Hybrid {
     MissRates rates;
     // The CPU leaves the RAM alone between a layer's sum and the next post.
     u64 idle_since_ns;
-    u64 spare_ns;   // Of such time, what admissions have not used.
-    u8 *fetch_copy; // On the device.
+    u64 spare_ns;         // Of such time, what admissions have not used.
+    u64 between_steps_ns; // The latest such time around the output layer.
+    u8 *fetch_copy;       // On the device.
 };
 
 static inline f32 *mailbox_sums(Mailbox *mailbox, u64 hidden)

@@ -305,7 +305,7 @@ static void run_hybrid(Cuda *cuda, Run run, const DecodeGraphs *graphs)
     hybrid_begin_step(cuda, graphs->segments->graph);
     for (const Segment *segment = graphs->segments; segment->then_fetch; segment++)
         hybrid_serve(&lowering, segment->then_fetch, segment[1].graph, segment[1].merging_graph);
-    admissions_send(cuda, MAX_ADMISSIONS); // While the output layer runs.
+    hybrid_end_step(cuda);
 }
 
 void plans_run(Cuda *cuda, Run run)
