@@ -1,5 +1,7 @@
 #include "rt/cuda/admissions.h"
 
+#define PART_ALIGNMENT 4096
+
 void admissions_reserve(ExpertStore *store, const ExpertChoice *missed)
 {
     const ExpertLayer *layer = missed->layer;
@@ -17,14 +19,21 @@ void admissions_reserve(ExpertStore *store, const ExpertChoice *missed)
     }
 }
 
-void admissions_send(Cuda *cuda, u64 most)
+void admissions_send(Cuda *cuda, u64 bytes)
 {
     ExpertStore *store = cuda->experts;
-    u64 end = MIN(store->reserved_count, store->sent_count + most);
-    for (; store->sent_count < end; store->sent_count++) {
+    for (bytes -= bytes % PART_ALIGNMENT; bytes > 0 && admissions_are_due(store);) {
         const Admission *admission = &store->admissions[store->sent_count % MAX_ADMISSIONS];
-        expert_store_send(cuda, store->copies, admission->layer, admission->id, admission->slot);
+        u64 from = store->sent_bytes;
+        u64 count = MIN(store->slot_bytes - from, bytes);
+        expert_store_send_part(cuda, store->copies, admission->layer, admission->id,
+                               admission->slot, from, from + count);
+        bytes -= count;
+        store->sent_bytes = (from + count) % store->slot_bytes;
+        if (store->sent_bytes > 0)
+            return;
         CU(cuda, cuEventRecord, admission->arrived, store->copies);
+        store->sent_count++;
     }
 }
 
@@ -55,7 +64,7 @@ void admissions_note_arrivals(Cuda *cuda)
 
 void admissions_await(Cuda *cuda)
 {
-    admissions_send(cuda, MAX_ADMISSIONS);
+    admissions_send(cuda, UINT64_MAX);
     if (CU(cuda, cuStreamSynchronize, cuda->experts->copies))
         admissions_note_arrivals(cuda);
 }

@@ -5,8 +5,14 @@
 
 // Evicts for those of these held experts that deserve a slot.
 void admissions_reserve(ExpertStore *store, const ExpertChoice *missed);
-// Those not yet sent wait for a later gap, or for admissions_await.
-void admissions_send(Cuda *cuda, u64 most);
+
+static inline bool admissions_are_due(const ExpertStore *store)
+{
+    return store->sent_count < store->reserved_count;
+}
+
+// Up to so many bytes, which may end within an expert.
+void admissions_send(Cuda *cuda, u64 bytes);
 // Asks the driver, and changes nothing.
 u32 admissions_under_way(Cuda *cuda);
 void admissions_note_arrivals(Cuda *cuda);

@@ -46,10 +46,11 @@ static u32 class_tokens(const Lowering *lowering)
 }
 
 // Splits the keys until there is a block for each SM, given `blocks` for a whole run without.
+// A block has two tiles in flight, so it takes no fewer.
 static void split_keys(Lowering *lowering, const AttentionOp *op, Span *span, u64 blocks)
 {
     u64 most_tiles = ceil_div(first_sparse_position(op), ATTENTION_TILE_KEYS);
-    u64 splits = MIN(lowering->sm_count / blocks, MIN(most_tiles, ATTENTION_MAX_SPLITS));
+    u64 splits = MIN(lowering->sm_count / blocks, MIN(most_tiles / 2, ATTENTION_MAX_SPLITS));
     span->splits = (u32)MAX(splits, 1);
     if (span->splits == 1)
         return;

@@ -53,25 +53,36 @@ u64 expert_store_extra_bytes(const Workload *workload)
 }
 
 // Pieces that follow one another in the bank, as most checkpoints have them, go in one copy.
-void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot)
+void expert_store_send_part(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot,
+                            u64 from, u64 to)
 {
     const Expert *expert = &layer->experts[id];
     const u8 *pieces[] = {expert->down.codes,  expert->gate.codes,  expert->up.codes,
                           expert->down.scales, expert->gate.scales, expert->up.scales};
     ASSERT(pieces[0] && pieces[1] && pieces[2]);
     stamps_mark_copy(cuda, stream, "expert", expert_number(cuda->experts, layer, id));
+    u64 offset = 0;
     u64 bytes = 0;
     for (u32 i = 0, first = 0; i < COUNT_OF(pieces) && pieces[i]; i++) {
         const Weight *shape = i % 3 == 0 ? &expert->down : &expert->up;
         bytes += i < 3 ? weight_code_bytes(shape) : weight_scale_bytes(shape);
         if (i + 1 < COUNT_OF(pieces) && pieces[i + 1] == pieces[first] + bytes)
             continue;
-        CU(cuda, cuMemcpyHtoDAsync_v2, slot, pieces[first], bytes, stream);
-        slot += bytes;
+        u64 begin = MAX(from, offset);
+        u64 end = MIN(to, offset + bytes);
+        if (begin < end)
+            CU(cuda, cuMemcpyHtoDAsync_v2, slot + begin, pieces[first] + (begin - offset),
+               end - begin, stream);
+        offset += bytes;
         bytes = 0;
         first = i + 1;
     }
     stamps_mark_copy(cuda, stream, NULL, 0);
+}
+
+void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot)
+{
+    expert_store_send_part(cuda, stream, layer, id, slot, 0, cuda->experts->slot_bytes);
 }
 
 void expert_store_list_resident(ExpertStore *store, const ExpertLayer *layer)

@@ -67,6 +67,7 @@ struct ExpertStore {
     u64 reserved_count;
     u64 sent_count;
     u64 arrived_count;
+    u64 sent_bytes; // Of the next to be sent.
 };
 
 static inline u32 expert_number(const ExpertStore *store, const ExpertLayer *layer, u32 id)
@@ -112,6 +113,9 @@ void expert_store_set_resident(ExpertStore *store, u32 number, const u8 *slot);
 void expert_store_send_addresses(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 first,
                                  u32 count);
 void expert_store_send(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot);
+// Bytes `from` up to `to` of the slot.
+void expert_store_send_part(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id, u8 *slot,
+                            u64 from, u64 to);
 // Queues the copy of a held expert into the cache, or else into the next passing slot, and returns
 // where. Later kernels must be made to wait for `stream`.
 u8 *expert_store_fetch(Cuda *cuda, CuStream stream, const ExpertLayer *layer, u32 id,

@@ -46,13 +46,15 @@ static Tiling up_tiling(Lowering *lowering, const Weight *up, u32 tiles)
                     GEMV_REGISTERS};
 }
 
-// One token's tiles are known, so its rounds can be full; expert_down starts in the room left.
+// For one token, fewer blocks would take as many rounds. Leaving half of those out was fastest:
+// expert_down starts in their room.
 static u32 up_blocks(const Lowering *lowering, Tiling tiling, u32 tiles)
 {
     u32 most = MIN(tiles, most_up_blocks(lowering));
     if (lowering->tokens > 1)
         return most;
-    return (u32)ceil_div(tiles, round_up(ceil_div(tiles, most), tiling.warps / tiling.split));
+    u64 block_tiles = round_up(ceil_div(tiles, most), tiling.warps / tiling.split);
+    return (most + (u32)ceil_div(tiles, block_tiles)) / 2;
 }
 
 static Picked launch_up(Lowering *lowering, const ExpertsOp *op, DeviceExperts experts,

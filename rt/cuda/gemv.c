@@ -6,6 +6,7 @@
 #define SM_WARPS 24
 #define HALF_SM_WARPS 12
 #define MAX_BLOCK_WARPS 16
+#define WAVE_SPLIT 4
 
 _Static_assert(DECODE_MAX_TOKENS <= EXACT_MAX_TOKENS, "drafts are verified at decode's precision");
 _Static_assert(INPUT_PLAIN == VECTOR_PLAIN && INPUT_NORM == VECTOR_NORM &&
@@ -135,6 +136,8 @@ static Tiling linear_tiling(Lowering *lowering, const LinearOp *op, u32 groups, 
     bool is_roomy = tokens > 1 || (sm_tiles == 1 && op->out.kind == OUTPUT_STORE);
     u32 block_warps = is_roomy ? MAX_BLOCK_WARPS : HALF_SM_WARPS;
     u32 most_split = MIN(MAX(sm_warps / sm_tiles, 1), block_warps);
+    if (tokens == 1 && sm_tiles > SM_WARPS) // They come in waves, and short blocks end together.
+        most_split = MIN(MAX(steps / (2 * LONG_BATCH), 1), WAVE_SPLIT);
     u32 warp_steps = MAX((u32)ceil_div(steps, most_split), LONG_BATCH);
     u32 split = (u32)ceil_div(steps, warp_steps);
     u32 warps = split * MIN(sm_tiles, block_warps / split);

@@ -95,18 +95,23 @@ void hybrid_begin_step(Cuda *cuda, CuGraphExec first)
     if (cuda->experts->changed_count > 0) // Outside decoding.
         send_resident_table(cuda);
     Hybrid *hybrid = cuda->hybrid;
-    hybrid->between_steps_ns = os_monotonic_ns() - hybrid->idle_since_ns;
+    hybrid->between_steps_ns = os_monotonic_ns() - hybrid->served_ns;
+    hybrid->is_first_layer = true;
     CU(cuda, cuGraphLaunch, first, cuda->stream);
-    hybrid->idle_since_ns = os_monotonic_ns();
     hybrid->executor->expect(hybrid->executor);
 }
 
-// Copies that outlast the output layer would hold up the next step's upload. One may be under way.
+static void admit_for(Cuda *cuda, u64 duration_ns)
+{
+    u64 copy_ns = cuda->hybrid->rates.copy_ns;
+    admissions_send(cuda, MIN(duration_ns, MAX_ADMISSIONS * copy_ns) * cuda->experts->slot_bytes /
+                              copy_ns);
+}
+
+// Copies that outlast the output layer would hold up the download and upload that follow it.
 void hybrid_end_step(Cuda *cuda)
 {
-    const Hybrid *hybrid = cuda->hybrid;
-    u64 count = MIN(hybrid->between_steps_ns / hybrid->rates.copy_ns, MAX_ADMISSIONS);
-    admissions_send(cuda, MAX(count, 2) - 1);
+    admit_for(cuda, cuda->hybrid->between_steps_ns * 2 / 3);
 }
 
 // Ends when the stream does, at the latest: by a fault too.
@@ -240,15 +245,17 @@ static void serve_misses(Lowering *lowering, const ExpertsOp *op, const ExpertCh
     }
 }
 
-// A copy slows a batch of the CPU by about as much as another miss, so admissions go at the pace
-// that the gaps between batches allow. Experts paged in from disk cannot wait.
-static void pace_admissions(Cuda *cuda, u64 gap_ns)
+static void pace_admissions(Cuda *cuda, const QuietSpells *spells)
 {
-    Hybrid *hybrid = cuda->hybrid;
-    hybrid->spare_ns = hybrid->spare_ns % hybrid->rates.copy_ns + gap_ns;
-    u64 count = cuda->backend.pager ? MAX_ADMISSIONS : hybrid->spare_ns / hybrid->rates.copy_ns;
-    hybrid->idle_since_ns = os_monotonic_ns();
-    admissions_send(cuda, count);
+    const Hybrid *hybrid = cuda->hybrid;
+    if (cuda->backend.pager) { // The next layer may take their frames.
+        admissions_send(cuda, UINT64_MAX);
+    } else if (admissions_are_due(cuda->experts)) {
+        Spell spell = quiet_spells_next(spells, hybrid->had_misses);
+        while (os_monotonic_ns() < hybrid->served_ns + spell.delay_ns)
+            __builtin_ia32_pause();
+        admit_for(cuda, spell.length_ns);
+    }
 }
 
 // The post says that earlier layers have ended, so only this layer's held slots are in use. The
@@ -261,18 +268,25 @@ void hybrid_serve(Lowering *lowering, const ExpertsOp *op, CuGraphExec next,
     ExpertChoice choice;
     if (!await_post(lowering, op, &choice))
         return;
-    u64 gap_ns = os_monotonic_ns() - hybrid->idle_since_ns;
+    QuietSpells *spells = &hybrid->spells[lowering->tokens - 1];
+    u64 posted_ns = os_monotonic_ns();
+    if (!hybrid->is_first_layer)
+        quiet_spells_learn(spells, hybrid->had_misses, posted_ns - hybrid->served_ns);
+    hybrid->is_first_layer = false;
+
     ExpertChoice cpu;
     ExpertChoice fetched;
     expert_paging_bring_chosen(cuda, &choice);
     share_misses(cuda, &choice, &cpu, &fetched);
-    if (cpu.count + fetched.count > 0) {
+    hybrid->had_misses = cpu.count + fetched.count > 0;
+    if (hybrid->had_misses) {
         serve_misses(lowering, op, &choice, &cpu, &fetched, next_merging);
     } else {
         CU(cuda, cuGraphLaunch, next, cuda->stream);
         expert_store_hold_chosen(cuda->experts, &choice);
     }
-    pace_admissions(cuda, gap_ns);
+    hybrid->served_ns = hybrid->had_misses ? os_monotonic_ns() : posted_ns;
+    pace_admissions(cuda, spells);
     expert_store_release_chosen(cuda->experts, &choice);
     hybrid->executor->expect(hybrid->executor);
 }

@@ -3,6 +3,7 @@
 #include "rt/cuda/expert_store.h"
 #include "rt/cuda/hybrid.h"
 #include "rt/cuda/miss_rates.h"
+#include "rt/cuda/quiet_spells.h"
 
 typedef struct {
     const u8 **entry; // In the device's table, or NULL.
@@ -31,10 +32,11 @@ struct Hybrid {
     u32 ticket;
     bool can_wait; // Some virtual GPUs have no stream memory operations.
     MissRates rates;
-    // The CPU leaves the RAM alone between a layer's sum and the next post.
-    u64 idle_since_ns;
-    u64 spare_ns;         // Of such time, what admissions have not used.
-    u64 between_steps_ns; // The latest such time around the output layer.
+    QuietSpells spells[DECODE_MAX_TOKENS]; // By the run's length.
+    bool is_first_layer;
+    bool had_misses;      // In the latest layer,
+    u64 served_ns;        // and when the host was done with that.
+    u64 between_steps_ns; // From the last layer to the next step, the last time.
     u8 *fetch_copy;       // On the device.
 };
 
