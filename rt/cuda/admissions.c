@@ -22,7 +22,7 @@ void admissions_reserve(ExpertStore *store, const ExpertChoice *missed)
 void admissions_send(Cuda *cuda, u64 bytes)
 {
     ExpertStore *store = cuda->experts;
-    for (bytes -= bytes % PART_ALIGNMENT; bytes > 0 && admissions_are_due(store);) {
+    for (bytes -= bytes % PART_ALIGNMENT; bytes > 0 && admissions_waiting(store) > 0;) {
         const Admission *admission = &store->admissions[store->sent_count % MAX_ADMISSIONS];
         u64 from = store->sent_bytes;
         u64 count = MIN(store->slot_bytes - from, bytes);

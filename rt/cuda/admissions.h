@@ -6,9 +6,9 @@
 // Evicts for those of these held experts that deserve a slot.
 void admissions_reserve(ExpertStore *store, const ExpertChoice *missed);
 
-static inline bool admissions_are_due(const ExpertStore *store)
+static inline u64 admissions_waiting(const ExpertStore *store)
 {
-    return store->sent_count < store->reserved_count;
+    return store->reserved_count - store->sent_count;
 }
 
 // Up to so many bytes, which may end within an expert.

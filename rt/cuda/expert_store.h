@@ -6,8 +6,8 @@
 #include "rt/cuda/device.h"
 #include "rt/op/expert_cache.h"
 
-// More would only queue on the bus, and keep their slots from use for longer.
-#define MAX_ADMISSIONS 12
+// More would only wait longer for the bus, and keep their slots from use.
+#define MAX_ADMISSIONS 24
 
 // An expert on its way into the cache, whose slot stays held until it has arrived.
 typedef struct {

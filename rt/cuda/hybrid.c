@@ -8,6 +8,8 @@
 #include "rt/cuda/hybrid_state.h"
 
 #define SPINS_PER_QUERY 4096
+// An expert is copied at half the speed while the cores that ran it still have it in their caches.
+#define COOLING_ADMISSIONS 8
 
 static u64 fetch_copy_bytes(u32 hidden, u32 tokens)
 {
@@ -250,7 +252,7 @@ static void pace_admissions(Cuda *cuda, const QuietSpells *spells)
     const Hybrid *hybrid = cuda->hybrid;
     if (cuda->backend.pager) { // The next layer may take their frames.
         admissions_send(cuda, UINT64_MAX);
-    } else if (admissions_are_due(cuda->experts)) {
+    } else if (admissions_waiting(cuda->experts) > COOLING_ADMISSIONS) {
         Spell spell = quiet_spells_next(spells, hybrid->had_misses);
         while (os_monotonic_ns() < hybrid->served_ns + spell.delay_ns)
             __builtin_ia32_pause();
