@@ -38,6 +38,22 @@ static bool time_step(void *context, const TokenEvent *event)
     return true;
 }
 
+// Samples where an answer would: a chained plan still has the rules of the plain steps before.
+static bool verify_step(Engine *engine, u32 count, Error *err)
+{
+    Stepper *stepper = &engine->stepper;
+    u32 first = stepper->length;
+    if (stepper->passes->layout.chains) {
+        stepper_queue_decode(stepper, count);
+        return stepper_await_decode(stepper, first, err);
+    }
+    Rows logits;
+    bool ok = stepper_decode(stepper, stepper->sequence.tokens + first, count, &logits, err);
+    for (u32 i = 0, token; ok && i < count; i++)
+        ok = sampler_pick(engine->sampler, rows_at(logits, i), &token, err);
+    return ok;
+}
+
 // Made-up drafts, all of which are kept, so that every row is sampled and the trace moves on.
 static bool verify_drafts(Bench *bench, u32 steps, u32 step_tokens, StepTimes *times,
                           ExpertCounts *experts, Error *err)
@@ -46,16 +62,11 @@ static bool verify_drafts(Bench *bench, u32 steps, u32 step_tokens, StepTimes *t
     const ExpertCounts *counts = &engine->stepper.backend->decode_counts;
     ExpertCounts before = *counts;
     for (u32 step = 0; step < steps; step++) {
-        u32 tokens[DECODE_MAX_TOKENS];
+        u32 *tokens = engine->stepper.sequence.tokens + engine->stepper.length;
         for (u32 i = 0; i < step_tokens; i++)
             tokens[i] = (u32)(random_next(&bench->random) % engine->info.vocabulary);
-        Rows logits;
-        if (!stepper_decode(&engine->stepper, tokens, step_tokens, &logits, err))
+        if (!verify_step(engine, step_tokens, err))
             return false;
-        for (u32 i = 0; i < step_tokens; i++) {
-            if (!sampler_pick(engine->sampler, rows_at(logits, i), &tokens[i], err))
-                return false;
-        }
         time_step(times, NULL);
     }
     *experts = (ExpertCounts){counts->hits - before.hits, counts->misses - before.misses,

@@ -97,6 +97,22 @@
     SIGMOID(sigmoid_, x)   \
     mul.f32 y, x, sigmoid_; }
 
+// y = ln(1 + e^x), where `y` is not `x`. Near 1 the logarithm's error is absolute, so small results
+// come from the series.
+#define SOFTPLUS(y, x) {                         \
+    .reg .f32  power_, series_;                  \
+    .reg .pred extreme_;                         \
+    EXP(power_, x)                               \
+    add.f32            y, power_, 1.0;           \
+    lg2.approx.ftz.f32 y, y;                     \
+    mul.f32            y, y, LN_2;               \
+    fma.rn.f32  series_, power_, 0.333333, -0.5; \
+    fma.rn.f32  series_, power_, series_, 1.0;   \
+    setp.lt.f32 extreme_, x, -4.0;               \
+    @extreme_ mul.f32 y, power_, series_;        \
+    setp.gt.f32 extreme_, x, 20.0;               \
+    @extreme_ mov.f32 y, x; }
+
 // y = 1 / sqrt(squares / count + epsilon), for an integer `count`.
 #define INVERSE_RMS(y, squares, count, epsilon) { \
     .reg .f32 count_;                             \

@@ -1,6 +1,7 @@
 // ptx/vector.h: a matrix-vector kernel's two ends: staging the input as ptx/tile.h wants it, and
 // writing a result as the op's Output says.
 #pragma once
+#include "ptx/split_mma.h"
 #include "ptx/tile.h"
 
 // Runs M(...) with `unit` = first, first + stride, ..., `trips` times. The body has no branches, so
@@ -42,10 +43,9 @@ next_token_:                                       \
     .reg .pred inside_;                                                           \
     setp.lt.u32  inside_, unit, (cols) / 8;                                       \
     mad.wide.u32 from_, unit, 32, from;                                           \
-    REP8(VALUE_CLEAR, v)                                                          \
+    REP8(CLEAR, v)                                                                \
     @inside_ ld.global.v4.f32 {v##0, v##1, v##2, v##3}, [from_ + (offset)];       \
     @inside_ ld.global.v4.f32 {v##4, v##5, v##6, v##7}, [from_ + (offset) + 16]; }
-#define VALUE_CLEAR(i, v) mov.f32 v##i, 0.0;
 
 // A step's units are stored lane by lane, so that reading them meets no bank conflict.
 #define UNIT_ADDRESS(at, offset) {                \
@@ -83,14 +83,10 @@ as_terms_:                                                     \
     @fits_ st.shared.v4.b32 [at_ + 16], {low_0, low_1, low_2, low_3}; \
 staged_: }
 #define PAIR_SPLIT(i, first, second, nvfp4_first, nvfp4_second) { \
-    .reg .f32 a_, b_, rounded_a_, rounded_b_;                     \
+    .reg .f32 a_, b_;                                             \
     selp.f32 a_, nvfp4_first, first, is_nvfp4;                    \
     selp.f32 b_, nvfp4_second, second, is_nvfp4;                  \
-    BF16X2_FROM_F32(high_##i, a_, b_)                             \
-    BF16X2_TO_F32(rounded_a_, rounded_b_, high_##i)               \
-    sub.f32  a_, a_, rounded_a_;                                  \
-    sub.f32  b_, b_, rounded_b_;                                  \
-    BF16X2_FROM_F32(low_##i, a_, b_) }
+    SPLIT(high_##i, low_##i, a_, b_) }
 
 #define STAGE_PLAIN(x, cols, offset, units) \
     UNIT_LOAD(value, x, 0, cols)            \
@@ -121,7 +117,7 @@ staged_: }
     .reg .f32 norm_<8>;                                                      \
     PARK_FIND                                                                \
     UNIT_LOAD(value, x, 0, $COLS)                                            \
-    REP8(VALUE_CLEAR, norm_)                                                 \
+    REP8(CLEAR, norm_)                                                       \
     @parks_ ld.shared.v4.f32 {norm_0, norm_1, norm_2, norm_3}, [park_];      \
     @parks_ ld.shared.v4.f32 {norm_4, norm_5, norm_6, norm_7}, [park_ + 16]; \
     REP8(VALUE_NORM, norm_, squares)                                         \

@@ -91,10 +91,7 @@ static Chunk likely_chunk(const Hand *hand, Stage stage)
 
 static RowBytes chunk_bytes(Chunk chunk)
 {
-    const Weight *weight = chunk.weight;
-    u64 row = chunk.rows.first;
-    return (RowBytes){weight->codes + row * weight_row_code_bytes(weight->format, weight->cols),
-                      weight->scales + row * weight_row_scale_bytes(weight->format, weight->cols)};
+    return weight_row(chunk.weight, chunk.rows.first);
 }
 
 static void prefetch(Hand *hand, Chunk chunk)

@@ -3,11 +3,9 @@
 // so nothing is added across lanes until a row ends.
 #include "rt/cpu/nvfp4.h"
 
-#include <immintrin.h>
+#include "rt/cpu/avx2.h"
 
-#define AVX2 __attribute__((target("avx2,fma,f16c")))
 #define AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vnni")))
-#define INLINE static inline __attribute__((always_inline)) AVX2
 
 #define GROUPS (PACKED_BLOCK_COLS / NVFP4_GROUP)
 #define CODE_BYTES (PACKED_BLOCK_COLS / 2)
@@ -86,13 +84,6 @@ INLINE __m128i load_scales(const u8 *scales)
     __m128i order = _mm_setr_epi8(-1, 0, -1, 1, -1, 4, -1, 5, -1, 2, -1, 3, -1, 6, -1, 7);
     __m128i halves = _mm_srai_epi16(_mm_shuffle_epi8(_mm_loadl_epi64((void *)scales), order), 1);
     return _mm_andnot_si128(_mm_set1_epi16(0x4000), halves);
-}
-
-INLINE f32 sum_lanes(__m256 lanes)
-{
-    __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
-    sum += _mm_movehl_ps(sum, sum);
-    return sum[0] + sum[1];
 }
 
 INLINE __m256 add_block(__m256 sums, const u8 *codes, const u8 *scales, const Block *block)

@@ -3,7 +3,7 @@
 
 #include "tests/support/rig.h"
 
-// High and low bf16 terms keep 16 bits of each activation; two products in a row stay under 2^-13.
+// High and low terms keep 16 bits of each activation; two products in a row stay under 2^-13.
 #define TOLERANCE 0x1p-13f
 
 static RigCase decoding(RigBuilder *build, RigStyle style)
@@ -60,6 +60,35 @@ Test(decode, linear_takes_every_format_and_ragged_shapes)
     check_several_tokens(common, rows, COUNT_OF(rows));
 }
 
+#define UNEVEN_COLS 256
+#define UNEVEN_ROWS 40
+
+// A group of zeros, a group with an outlier, and groups of ever smaller values.
+static void build_uneven_input(Rig *rig, const void *shape)
+{
+    f32 size = *(const f32 *)shape;
+    f32 x[UNEVEN_COLS] = {0};
+    for (u32 col = NVFP4_GROUP; col < UNEVEN_COLS; col++)
+        x[col] = size * cosf((f32)col) / (f32)(1u << col / NVFP4_GROUP);
+    x[NVFP4_GROUP + 9] = -30 * size;
+    LinearOp op = {.in = {INPUT_PLAIN, {rig_copy(rig, x, sizeof x), UNEVEN_COLS}}, .part_count = 1};
+    op.parts[0] = rig_weight(rig, FORMAT_NVFP4, UNEVEN_ROWS, UNEVEN_COLS);
+    op.out = (Output){OUTPUT_STORE, rig_output(rig, UNEVEN_ROWS)};
+    rig_add_op(rig, (Op){OP_LINEAR, .linear = op});
+}
+
+Test(decode, nvfp4_takes_inputs_of_any_size)
+{
+    static const f32 sizes[] = {1e-15f, 1, 1e11f};
+    for (u32 i = 0; i < COUNT_OF(sizes); i++) {
+        RigCase test = decoding(build_uneven_input, (RigStyle){0});
+        test.name = "uneven input";
+        test.shape = &sizes[i];
+        test.max_tokens = 1;
+        rig_check(&test);
+    }
+}
+
 Test(decode, experts_give_the_same_sum_from_any_cache)
 {
     static const u32 replayed[] = {5, 0, 3};
@@ -93,6 +122,9 @@ Test(decode, experts_give_the_same_sum_from_any_cache)
         {"wide",
          {.experts = {FORMAT_NVFP4, 4, 3, 2560, 32, OUTPUT_ADD, .in = INPUT_NORM}},
          .cache_slots = 1},
+        {"several rounds",
+         {.experts = {FORMAT_NVFP4, 10, 10, 32, 2560, OUTPUT_STORE}},
+         .cache_slots = 10},
         {"ties",
          {.experts = {FORMAT_NVFP4, 70, 5, 32, 32, OUTPUT_STORE, .has_tied_logits = true}},
          .cache_slots = 3},
