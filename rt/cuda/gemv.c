@@ -101,17 +101,16 @@ static u32 count_tiles(const LinearOp *op)
     return tiles;
 }
 
-static u32 linear_registers(const LinearOp *op, u32 tokens, u32 warp_steps)
+static u32 linear_registers(const LinearOp *op, u32 tokens)
 {
     // Many tokens take a whole SM anyway.
     if (tokens > EXACT_MAX_TOKENS)
         return 128;
-    // With a short batch, or without scales, a block leaves more room for the kernels around it.
+    // Without scales, a block leaves more room for the kernels around it.
     bool has_scales = false;
     for (u32 i = 0; i < op->part_count; i++)
         has_scales |= op->parts[i].format > FORMAT_FP8;
-    bool is_lean = !has_scales || warp_steps <= LONG_BATCH;
-    return tokens == 1 && is_lean ? 72 : GEMV_REGISTERS;
+    return tokens == 1 && !has_scales ? 72 : GEMV_REGISTERS;
 }
 
 static Tiling linear_tiling(Lowering *lowering, const LinearOp *op, u32 groups, u32 tokens)
@@ -142,7 +141,7 @@ static Tiling linear_tiling(Lowering *lowering, const LinearOp *op, u32 groups, 
     u32 split = (u32)ceil_div(steps, warp_steps);
     u32 warps = split * MIN(sm_tiles, block_warps / split);
     warp_steps = (u32)ceil_div(steps, split);
-    u32 registers = linear_registers(op, tokens, warp_steps);
+    u32 registers = linear_registers(op, tokens);
     return (Tiling){split, warps, warp_steps, units, gemv_width(tokens), registers, is_normed};
 }
 
