@@ -97,6 +97,9 @@ static Value global_mapping(Run *run, const Call *call)
 static Value global_raise_exception(Run *run, const Call *call)
 {
     Str message = value_to_string(run, call_argument(run, call, 0, UNDEFINED)).text;
+    if (str_trim(message, " \t\r\n").length == 0 || message.at[0] == '\0')
+        message = S("the chat template refused the messages and gave no reason; check their "
+                    "roles and order");
     if (!run->failed)
         error_set(run->err, ERR_INPUT, "%.*s", STR_ARG(message));
     run->failed = true;

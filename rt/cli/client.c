@@ -175,7 +175,7 @@ bool reply_check(const Reply *reply, const Json *body, Error *err)
     if (reply->status == 401)
         return fail(err, ERR_INPUT, "%s wants its key; set FREETOKEN_API_KEY or --api-key",
                     reply->client->address);
-    if (message.length > 0)
+    if (message.length > 0 && message.at[0] != '\0')
         return fail(err, ERR_INPUT, "%.*s", STR_ARG(message));
     return (reply->status == 200 && !error) ||
            fail(err, ERR_INPUT, "%s answered %u and gave no reason; see its log",

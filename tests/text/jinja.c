@@ -129,6 +129,13 @@ Test(jinja, refuses_what_it_lacks_at_load_and_names_the_line)
     expect_refused("\xFF", "not UTF-8");
 }
 
+Test(jinja, a_refusal_without_a_message_still_has_a_cause)
+{
+    expect_refused("{{ raise_exception(absent) }}", "gave no reason");
+    expect_refused("{{ raise_exception(' ') }}", "gave no reason");
+    expect_refused("{{ raise_exception('\\x00hidden') }}", "gave no reason");
+}
+
 Test(jinja, stops_a_template_that_runs_away)
 {
     expect_refused("{% set r = range(100000) %}{% for a in r %}{% for b in r %}{% endfor %}"
