@@ -13,6 +13,7 @@ from tests.faults.scenarios import SCENARIOS
 from tests.faults.sweep import NOT_REACHED, Call, Sweep
 
 Trial = tuple[str, Call, str]  # With its scenario and its manner.
+MOST_TRIES = 20  # For a call that only some runs make.
 
 
 def list_trials(sweeps: dict[str, Sweep]) -> list[Trial]:
@@ -45,7 +46,8 @@ def main() -> None:
     def attempt(trial: Trial) -> str:
         name, call, manner = trial
         try:
-            outcome = sweeps[name].inject(call, manner)
+            outcomes = (sweeps[name].inject(call, manner) for _ in range(MOST_TRIES))
+            outcome = next((found for found in outcomes if found != NOT_REACHED), NOT_REACHED)
         except AssertionError as error:
             print(f"FAILED {name}: {error}", flush=True)
             return "FAILED"

@@ -28,7 +28,7 @@ READ_MANNERS = {
     "read-setting": ("error",),
 }
 DRIVER_MANNERS = ("refused", "lost")
-NOT_REACHED = "not reached"  # How often a thread polls depends on timing.
+NOT_REACHED = "not reached"  # Timing decides which thread makes a call, and how often one polls.
 
 
 @dataclasses.dataclass(frozen=True)
