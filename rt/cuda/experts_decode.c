@@ -36,6 +36,7 @@ static Tiling up_tiling(Lowering *lowering, const Weight *up, u32 tiles)
     u32 steps = gemv_steps(lowering, up->format, up->cols);
     u32 most_tiles = MAX(UP_WARPS / (u32)ceil_div(steps, UP_STEPS), 1);
     u32 round_tiles = MIN((u32)ceil_div(tiles, most_up_blocks(lowering)), most_tiles);
+    ASSERT(round_tiles > 0);
     u32 warp_steps = (u32)ceil_div(steps, UP_WARPS / round_tiles);
     u32 split = (u32)ceil_div(steps, MAX(warp_steps, 2));
     return (Tiling){split,
