@@ -294,6 +294,8 @@ typedef struct {
 // After an ERR_DEVICE the engine cannot be used again.
 MUST_USE bool engine_generate(Engine *engine, const Generation *generation,
                               GenerationResult *result, Error *err);
+// Waits for what a generation has left queued, so that a failure there is known before the next.
+MUST_USE bool engine_settle(Engine *engine, Error *err);
 // For a paused generation that will not go on.
 void engine_drop_ticket(Engine *engine, u32 ticket);
 

@@ -1,6 +1,11 @@
 // What a server asks of the engine between generations.
 #include "rt/engine/generate.h"
 
+bool engine_settle(Engine *engine, Error *err)
+{
+    return engine->stepper.backend->finish(engine->stepper.backend, err);
+}
+
 ExpertCounts engine_expert_counts(const Engine *engine)
 {
     return engine->stepper.backend->decode_counts;

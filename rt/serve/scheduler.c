@@ -121,6 +121,16 @@ static void report_loss(ExchangePool *pool, const Error *err)
     pool->status.failed = true;
 }
 
+// The client does not wait for the copies that follow its answer, but health must know of them.
+static bool settle(ExchangePool *pool, Engine *engine, Error *err)
+{
+    pool->running = &pool->probe; // For the watchdog.
+    bool works = engine_settle(engine, err) || err->kind != ERR_DEVICE;
+    if (!works)
+        report_loss(pool, err);
+    return works;
+}
+
 // False when the engine is lost.
 static bool give_turn(Scheduler *scheduler, Exchange *exchange, Arena scratch, Error *err)
 {
@@ -149,7 +159,7 @@ static bool give_turn(Scheduler *scheduler, Exchange *exchange, Arena scratch, E
     if (is_lost)
         report_loss(pool, err);
     exchange_finish(exchange, state == ASSIGNMENT_FAILED ? err : NULL);
-    return !is_lost;
+    return !is_lost && settle(pool, scheduler->engine, err);
 }
 
 // Sets *out to the next in the queue, and until there is one, saves the engine's state. False when

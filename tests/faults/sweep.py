@@ -146,14 +146,25 @@ class Sweep:
             assert right.begins(answer), f"{answer} is short of {right}"
         return ""
 
+    def has_answered(self, server: Server) -> bool:
+        return bool(re.search(r"^POST \S+ 200 ", server.log(), re.M))
+
     def judge(self, server: Server, call: Call, manner: str) -> str:
         may_fail = manner not in ("short", "interrupted")
         if not starts(server):
             assert may_fail and server.process.returncode == 1, server.process.returncode
             assert call.is_named_in(server.log().splitlines()[-1]), "the cause is not named"
             return "refused to start"
-        if not (error := self.first_error(server)):
+        try:
+            error = self.first_error(server)
+        except (OSError, http.client.HTTPException):
+            error = "it has gone"
+        if not error:
             return "answered rightly"
+        if call.name not in READ_MANNERS and not call.is_named_in(error):
+            assert server.process.wait(PATIENCE_S) == 1, server.process.returncode
+            assert self.has_answered(server) and call.is_named_in(server.log()), error
+            return "exited between requests"
         assert may_fail and call.is_named_in(error), f"the cause is not named: {error}"
         if call.name not in READ_MANNERS:
             assert server.process.wait(PATIENCE_S) == 1, server.process.returncode

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.sweep import Sweep
+from tests.faults.sweep import PATIENCE_S, Sweep, starts
 
 
 def test_every_place_that_calls_the_driver_survives_a_failure(tmp_path):
@@ -23,8 +23,18 @@ def test_every_place_that_calls_the_driver_survives_a_failure(tmp_path):
 )
 def test_a_failure_deep_in_a_request_fails_the_request(name, called, tmp_path):
     sweep = Sweep(name, tmp_path)
-    call = [call for call in sweep.calls if call.name == called and call.earlier == 0][-1]
+    # A second call from its place, since the last single one may follow the answer.
+    call = [call for call in sweep.calls if call.name == called and call.earlier == 1][-1]
     assert sweep.inject(call, call.manners()[0]).startswith("failed the request")
+
+
+def test_a_failure_after_an_answer_ends_the_server_at_once(tmp_path):
+    sweep = Sweep("run-ahead", tmp_path)
+    call = [call for call in sweep.calls if call.name == "cuStreamWaitEvent"][-1]
+    with sweep.serve({"NIBBLE_FAULT": f"{call.stack} {call.earlier} lost"}, None) as server:
+        assert starts(server) and not sweep.first_error(server)
+        assert server.process.wait(PATIENCE_S) == 1
+        assert call.is_named_in(server.log())
 
 
 def test_saving_reads_a_file_once_and_not_for_each_that_it_writes(tmp_path):
