@@ -22,13 +22,6 @@
 #define LANE_ROWS    (8 >> IS_SWIGLU) // Of the output.
 #define VALUE_BYTES  ($OUTPUT == NARROW_DOWN ? 2 : 4)
 
-// A stage takes 32 bytes of a row; memory is read more efficiently in whole lines.
-#if ARCH >= 89
-#define WHOLE_LINE .L2::128B
-#else
-#define WHOLE_LINE
-#endif
-
 // Points `to` at the matrix row behind row `local` of the tile, which is 32 warp + 8 n + 2 t + i.
 // With SwiGLU, n of 0 and 1 are gate, and 2 and 3 up. Past the end, the last row repeats.
 #define FIND_ROW(to, start, local, row_bytes) {                \

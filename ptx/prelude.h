@@ -57,6 +57,13 @@
 #define AWAIT_INPUTS
 #endif
 
+// For a copy of as little as 32 bytes of a row: memory is read more efficiently in whole lines.
+#if ARCH >= 89
+#define WHOLE_LINE .L2::128B
+#else
+#define WHOLE_LINE
+#endif
+
 // The index in the sequence of a launch's first token, which is `skipped` into the run.
 #define FIRST_POSITION(first)    \
     ld.global.u32 first, [step]; \
