@@ -31,10 +31,19 @@ bool process_fork(Child *child, Error *err)
     return true;
 }
 
+static bool reap(Child *child, int flags)
+{
+    int status = 0;
+    if (!child->has_ended && waitpid(child->id, &status, flags) != 0) {
+        child->has_ended = true;
+        child->fatal_signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    }
+    return child->has_ended;
+}
+
 bool process_has_ended(Child *child)
 {
-    child->has_ended = child->has_ended || waitpid(child->id, NULL, WNOHANG) != 0;
-    return child->has_ended;
+    return reap(child, WNOHANG);
 }
 
 void process_stop(Child *child)
@@ -42,18 +51,19 @@ void process_stop(Child *child)
     if (process_has_ended(child))
         return;
     kill(child->id, SIGTERM);
-    waitpid(child->id, NULL, 0);
-    child->has_ended = true;
+    reap(child, 0);
 }
 
-Str process_log(Arena *arena, const Child *child)
+Str process_take_log(Arena *arena, Child *child)
 {
     struct stat file = {0};
     fstat(child->log, &file);
     char *text = NEW(arena, char, LOG_TAIL_BYTES);
-    off_t start = MAX(file.st_size - (off_t)LOG_TAIL_BYTES, 0);
+    off_t start = MAX(file.st_size - (off_t)LOG_TAIL_BYTES, (off_t)child->taken_log_bytes);
     ssize_t length = pread(child->log, text, LOG_TAIL_BYTES, start);
-    return (Str){text, (u64)MAX(length, 0)};
+    Str log = {text, (u64)MAX(length, 0)};
+    child->taken_log_bytes = (u64)start + log.length;
+    return log;
 }
 
 u64 process_secret(void)

@@ -5,7 +5,9 @@
 typedef struct {
     int id; // 0 in the child itself.
     int log;
+    u64 taken_log_bytes;
     bool has_ended;
+    int fatal_signal; // Or 0, if it exited.
 } Child;
 
 // Returns in both processes. The child is out of reach of the terminal's signals, gets SIGTERM when
@@ -14,8 +16,8 @@ MUST_USE bool process_fork(Child *child, Error *err);
 bool process_has_ended(Child *child);
 // Sends SIGTERM and waits.
 void process_stop(Child *child);
-// The last lines that it has written to stderr.
-Str process_log(Arena *arena, const Child *child);
+// The last of what it has written to stderr since the call before.
+Str process_take_log(Arena *arena, Child *child);
 
 // For a name that nobody else can guess.
 u64 process_secret(void);

@@ -1,5 +1,4 @@
 // `nibble chat` is always a client. Given a model, it first starts a server of its own.
-#include "io/file.h"
 #include "io/interrupt.h"
 #include "io/process.h"
 #include "rt/cli/chat_answer.h"
@@ -180,9 +179,9 @@ static bool take_line(Session *session, Arena scratch, Error *err)
 }
 
 // Passes on what our own server has said of itself, such as that it runs on the CPU.
-static void relay_log(const Session *session, Arena scratch)
+static void relay_log(Session *session, Arena scratch)
 {
-    Str log = process_log(&scratch, &session->server);
+    Str log = process_take_log(&scratch, &session->server);
     for (Str line; str_next_part(&log, '\n', &line);) {
         if (str_starts_with(line, S("nibble: ")) && !str_starts_with(line, S("nibble: listening")))
             log_line("%.*s", STR_ARG(line));
@@ -213,6 +212,19 @@ static bool start_own_server(Arena *keep, Arena scratch, const Arguments *argume
     return true;
 }
 
+// A server refuses requests before its socket or its process is gone, so only asking it can tell.
+static bool own_server_is_lost(const Session *session, Arena scratch)
+{
+    if (!session->server.id)
+        return false;
+    interrupt_clear();
+    Arena tree = arena_split(&scratch, MIB);
+    Json models;
+    Error refusal;
+    return !client_get(&tree, scratch, &session->client, "/v1/models", &models, &refusal) &&
+           !interrupt_is_pending();
+}
+
 static bool converse(Arena *keep, Arena scratch, Session *session, Error *err)
 {
     ServedModel model;
@@ -231,7 +243,7 @@ static bool converse(Arena *keep, Arena scratch, Session *session, Error *err)
     while (!session->has_quit) {
         if (take_line(session, scratch, err))
             continue;
-        if (!is_interactive || (session->server.id && process_has_ended(&session->server)))
+        if (!is_interactive || own_server_is_lost(session, scratch))
             return false;
         log_line("nibble: %s", err->message);
     }
@@ -245,12 +257,16 @@ static bool converse_with_model(Arena *keep, Arena scratch, const Arguments *arg
                    converse(keep, scratch, session, err);
     if (session->server.id <= 0)
         return false;
-    if (!is_well &&
-        (process_has_ended(&session->server) || !file_exists(session->client.address))) {
+    bool is_lost = !is_well && own_server_is_lost(session, scratch);
+    if (is_lost)
         relay_log(session, scratch);
-        error_set(err, ERR_SYSTEM, "the model has stopped, so the chat ends");
-    }
     process_stop(&session->server);
+    if (is_lost && session->server.fatal_signal)
+        return fail(err, ERR_SYSTEM,
+                    "signal %d ended the model, so the chat ends; `dmesg` says if RAM ran out",
+                    session->server.fatal_signal);
+    if (is_lost)
+        return fail(err, ERR_SYSTEM, "the model has stopped, so the chat ends");
     return is_well;
 }
 

@@ -65,6 +65,17 @@ def chat(*flags):
         os.close(screen)
 
 
+def own_server(terminal):
+    pid = terminal.process.pid
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
+def socket_of(pid):
+    held = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
+    rows = (row.split() for row in Path("/proc/net/unix").read_text().splitlines())
+    return next(Path(row[7]) for row in rows if len(row) > 7 and f"socket:[{row[6]}]" in held)
+
+
 def event(**delta):
     return f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n"
 
@@ -180,9 +191,8 @@ def test_an_error_in_the_stream_is_shown_as_text():
 @pytest.mark.parametrize("ending", ["/exit", "kill"])
 def test_its_own_server_outlives_ctrl_c_but_not_the_chat(scripted, ending):
     with chat(scripted, "--device", "cpu", "--threads", 1) as terminal:
-        pid = terminal.process.pid
-        child = os.pidfd_open(int(Path(f"/proc/{pid}/task/{pid}/children").read_text()))
-        os.killpg(pid, signal.SIGINT)
+        child = os.pidfd_open(own_server(terminal))
+        os.killpg(terminal.process.pid, signal.SIGINT)
         assert HELLO in terminal.say("[hello]\r")
         if ending == "kill":
             terminal.process.kill()
@@ -196,6 +206,30 @@ def test_a_model_that_cannot_load_says_why(tmp_path):
     for folder, cause in [(tmp_path / "absent", "absent"), (tmp_path, "config.json")]:
         result = run_nibble("chat", "--model", folder, device="cpu", stdin="Hi\n")
         assert result.returncode == 1 and cause in result.stderr, result.stderr
+
+
+def test_a_server_that_no_longer_answers_ends_the_chat_before_it_is_gone(scripted):
+    with chat(scripted, "--device", "cpu", "--threads", 1) as terminal:
+        # What a failing server leaves for a moment: a process and a file, but no service.
+        path = socket_of(own_server(terminal))
+        path.with_suffix(".stale").touch()
+        path.with_suffix(".stale").replace(path)
+        try:
+            terminal.type("[hello]\r")
+            assert "ready to serve" not in terminal.until(b"the model has stopped")
+            assert terminal.process.wait(TIMEOUT_S) == 1
+        finally:
+            path.unlink()
+
+
+def test_a_signal_that_kills_its_own_server_is_named(scripted):
+    with chat(scripted, "--device", "cpu", "--threads", 1) as terminal:
+        path = socket_of(own_server(terminal))
+        os.kill(own_server(terminal), signal.SIGKILL)
+        path.unlink()
+        terminal.type("[hello]\r")
+        terminal.until(b"signal 9 ended the model")
+        assert terminal.process.wait(TIMEOUT_S) == 1
 
 
 def test_a_key_is_sent_and_a_missing_one_named(scripted):
