@@ -71,7 +71,10 @@ def own_server(terminal):
 
 
 def socket_of(pid):
-    held = {os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
+    held = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # A connection that has just closed.
+            held.add(os.readlink(link))
     rows = (row.split() for row in Path("/proc/net/unix").read_text().splitlines())
     return next(Path(row[7]) for row in rows if len(row) > 7 and f"socket:[{row[6]}]" in held)
 
@@ -216,7 +219,7 @@ def test_a_server_that_no_longer_answers_ends_the_chat_before_it_is_gone(scripte
         path.with_suffix(".stale").replace(path)
         try:
             terminal.type("[hello]\r")
-            assert "ready to serve" not in terminal.until(b"the model has stopped")
+            assert "loaded in" not in terminal.until(b"the model has stopped")
             assert terminal.process.wait(TIMEOUT_S) == 1
         finally:
             path.unlink()

@@ -67,10 +67,15 @@ def server(either_socket):
     return either_socket
 
 
+def await_first_event(stream):
+    """Keep-alives come before it on a slow machine."""
+    assert next(line for line in stream if line.strip() and line[:1] != b":").startswith(b"data: ")
+
+
 @contextlib.contextmanager
 def engine_kept_busy(server):
     with Client(server, post({**ENDLESS, "stream": True})) as client:
-        assert client.response().readline().startswith(b"data: ")
+        await_first_event(client.response())
         yield
 
 

@@ -125,13 +125,13 @@ def test_a_client_that_stops_sending_gets_408(impatient, sent):
 
 
 def test_a_trickle_gets_408(impatient):
+    start = len(impatient.log())
     with Client(impatient, post(bytes(1 << 20))[:100]) as client:
 
         def trickles_until_refused():
             client.socket.sendall(b" ")
             return "/v1/completions 408" in impatient.log()[start:]
 
-        start = len(impatient.log())
         impatient.wait_until(trickles_until_refused)
         client.answer(408)
 

@@ -11,6 +11,7 @@ from test_restarts import SNAPSHOT, assert_close, files
 
 pytestmark = pytest.mark.skipif(not TEXT.exists(), reason="needs the shared data")
 FLAGS = ("--threads", 1, "--max-output-tokens", 2)
+GREEDY = {"temperature": 0}  # A sampled answer could end early.
 OPENING = 2  # "<think>\n", which a client's copy of the answer may change.
 
 
@@ -28,7 +29,7 @@ def cold(folder):
 
 def replay(server, recorded):
     """The prompt's tokens, and how many of them were cached."""
-    body = json.loads(recorded["body"])
+    body = json.loads(recorded["body"]) | GREEDY
     if "max_tokens" in body:
         body["max_tokens"] = 2
     if recorded["path"] == CHAT:
@@ -68,7 +69,7 @@ def test_each_recorded_turn_runs_only_what_is_new(client, folder, cold, tmp_path
         turns = []
         for recorded in requests:
             turns.append(replay(server, recorded))
-            server.post(CHAT, TITLE)
+            server.post(CHAT, TITLE | GREEDY)
     turns = turns[client == "opencode" :]  # Its first request is for a title.
     for (before, _), (_, cached) in zip(turns, turns[1:], strict=False):
         assert cached >= before - OPENING, turns

@@ -8,7 +8,7 @@ from nibble_server import serve
 from scripted_model import HELLO
 from test_api import CHAT, complete, user
 from test_formats import json_format
-from test_http import Client, post
+from test_http import Client, await_first_event, post
 from test_images import FIRST, SECOND
 from test_images import part as image_part
 from test_prefix_cache import make_embedding_nan
@@ -40,7 +40,7 @@ def rival(server, request=RIVAL):
     """An answer that goes on for longer than any test."""
     with Client(server, post(request)) as client:
         stream = client.response()
-        assert stream.readline().startswith(b"data: ")
+        await_first_event(stream)
         yield stream
     wait_until_idle(server)
 

@@ -50,6 +50,7 @@ static void open_engines(MoeStrategy strategy, u32 own_slots)
                              .device = DEVICE_CUDA,    .threads = 2,
                              .context = CONTEXT,       .prefill_tokens = 32,
                              .moe_strategy = strategy, .prefix_cache_bytes = 8 * MIB};
+    options.has_fetch_count = true; // Of 0, or timing would decide what the CPU gets.
     roomy = engine_open(&arena, arena_reserve(GIB), &options, &err);
     cr_assert(roomy, "%s", err.message);
     options.vram_bytes =
