@@ -7,7 +7,8 @@
 #define MAX_VARIABLES 16
 #define MAX_OWN_WORDS 16
 #define AGENTS_OUTPUT_TOKENS 32000 // What they ask for unless told less.
-#define SMALLEST_USEFUL_CONTEXT 32768
+// Claude Code's first prompt has 12,000 tokens, and it compacts 13,000 before the answer's room.
+#define SMALLEST_USEFUL_CONTEXT 49152
 
 typedef struct {
     const char *name;
@@ -203,9 +204,9 @@ bool command_launch(Arena *keep, Arena scratch, const Arguments *arguments, Erro
         !client_await_model(keep, scratch, &client, &model, err))
         return false;
     if (model.context < SMALLEST_USEFUL_CONTEXT)
-        log_line("nibble: a context of %lu tokens is small for an agent, whose first prompt has "
-                 "about 10,000; raise the server's --max-seq-len-override",
-                 model.context);
+        log_line("nibble: a context of %lu tokens is small for an agent, which will soon compact "
+                 "its history; raise the server's --max-seq-len-override to %d or more",
+                 model.context, SMALLEST_USEFUL_CONTEXT);
 
     bool is_dry = arguments->settings[OPTION_DRY_RUN].given;
     u32 passed_count = 0;

@@ -105,6 +105,14 @@ def test_a_dry_run_prints_a_command_that_does_the_same(server, launch, environme
     assert "secret" not in str(words) and "secret" in str(variables)
 
 
+@pytest.mark.parametrize(("context", "warns"), [(32768, True), (49152, False)])
+def test_a_context_that_claude_code_would_compact_at_once_gets_a_warning(context, warns):
+    models = {"data": [{"id": "mock", "max_model_len": context}]}
+    with mock_server(routes={"/v1/models": (200, models)}) as server:
+        result = run_nibble("launch", "claude", "--server", server.url, "--dry-run")
+    assert result.returncode == 0 and ("--max-seq-len-override to 49152" in result.stderr) == warns
+
+
 def test_mistakes_are_named(server, tmp_path):
     for words, status, message in [
         (["codex"], 1, "npm install -g @openai/codex"),
