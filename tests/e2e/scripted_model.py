@@ -39,6 +39,14 @@ SCRIPTS = {
     ],
     "[around]": [b"<tool_call>\n<function=sky.weather>\n</function>\n</tool_call>", b"\nDone."],
     "[escape]": [b"\x1b[2J", b"red\xc2\x9b"],
+    "[claude]<think>\n": [
+        b"Read it.\n</think>\n\n<tool_call>\n<function=Bash>\n<parameter=command>\ncat no",
+        b"te.txt\n</parameter>\n</function>\n</tool_call>",
+    ],
+    "[codex]<think>\n": [
+        b"Read it.\n</think>\n\n<tool_call>\n<function=exec_command>\n<parameter=cmd>\ncat not",
+        b"e.txt\n</parameter>\n</function>\n</tool_call>",
+    ],
 }
 HELLO = "Hello, wörld 🌍"
 
@@ -97,7 +105,7 @@ def write_weights(folder):
             file.write(data)
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, template):
     alphabet = byte_alphabet()
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
@@ -114,10 +122,10 @@ def write_tokenizer(folder):
     write_json(folder / "tokenizer.json", tokenizer)
     settings = {"bos_token": {"content": "<s>"}, "eos_token": "<|im_end|>"}
     write_json(folder / "tokenizer_config.json", settings)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    (folder / "chat_template.jinja").write_text(template)
 
 
-def write_scripted_model(folder):
+def write_scripted_model(folder, template=TEMPLATE, context=2048):
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -127,13 +135,13 @@ def write_scripted_model(folder):
         "num_hidden_layers": 1,
         "num_attention_heads": 1,
         "num_key_value_heads": 1,
-        "max_position_embeddings": 2048,
+        "max_position_embeddings": context,
         "rms_norm_eps": 1e-12,
         "rope_theta": 10000,
         "tie_word_embeddings": False,
     }
     folder.mkdir(exist_ok=True)
     write_json(folder / "config.json", config)
-    write_tokenizer(folder)
+    write_tokenizer(folder, template)
     write_weights(folder)
     return folder
