@@ -57,5 +57,12 @@ MUST_USE bool traffic_measure(Engine *engine, const DecodeFigures *decode, Traff
                               Error *err);
 MUST_USE bool timeline_write(Arena scratch, const Timeline *timeline, OutputFile file, Error *err);
 
+typedef struct {
+    bool decode;
+    bool prefill;
+} Phases;
+
+MUST_USE bool bench_model(Arena *keep, Arena scratch, const Arguments *arguments, Phases wanted,
+                          Error *err);
 MUST_USE bool bench_bandwidth(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
 MUST_USE bool bench_image(Arena *keep, Arena scratch, const Arguments *arguments, Error *err);
